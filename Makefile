@@ -6,13 +6,16 @@ GPU ?= $(if $(or $(wildcard $(VENV)/installed-v100),$(findstring V100,$(shell nv
 override GPU := $(shell echo '$(GPU)' | tr A-Z a-z)
 PACKAGES := $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
-.PHONY: demo test gpu-check lint setup
+.PHONY: demo test test-hub gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
 
 test: setup
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+test-hub: setup
+	$(BIN)/pytest --numprocesses=2 -m hub
 
 gpu-check: setup
 	$(BIN)/python benchmarks/gpu_check.py $(ARGS)

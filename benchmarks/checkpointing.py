@@ -6,6 +6,7 @@ python benchmarks/checkpointing.py RECIPE [section.key=value ...] [--rows N]
 import argparse
 import statistics
 import time
+from collections.abc import Callable
 from typing import get_args
 
 import torch
@@ -21,6 +22,19 @@ from bertforge.model.settings import Checkpointing
 from bertforge.train.compiling import compile_model
 from bertforge.train.engine import new_model
 from bertforge.train.ranks import Ranks
+
+
+def kept_bytes(forward: Callable[[], torch.Tensor], gpu: bool = False) -> int:
+    """Allocated by the forward pass, and still held at its end."""
+    if gpu:
+        before, loss = torch.cuda.memory_allocated(), forward()
+        kept = torch.cuda.memory_allocated() - before
+    else:
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+            loss = forward()
+        kept = sum(event.self_cpu_memory_usage for event in trace.events())
+    loss.backward()
+    return kept
 
 
 def main() -> None:
@@ -42,18 +56,6 @@ def main() -> None:
     def forward() -> torch.Tensor:
         return summed_loss(model(*batch.inputs).tokens, batch.labels)
 
-    def kept_bytes() -> int:
-        """Allocated by the forward pass, and still held at its end."""
-        if gpu:
-            before, loss = torch.cuda.memory_allocated(), forward()
-            kept = torch.cuda.memory_allocated() - before
-        else:
-            with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-                loss = forward()
-            kept = sum(event.self_cpu_memory_usage for event in trace.events())
-        loss.backward()
-        return kept
-
     def seconds() -> float:
         start = time.perf_counter()
         forward().backward()
@@ -66,7 +68,7 @@ def main() -> None:
             model.encoder.gradient_checkpointing = kind
             times[kind].append(seconds())
             if turn == 0:
-                kept[kind] = kept_bytes()
+                kept[kind] = kept_bytes(forward, gpu)
     medians = {kind: statistics.median(found[1:]) for kind, found in times.items()}
     print("| Checkpointing | Activations, GB | Memory | Time |\n|---|---|---|---|")
     for kind in times:

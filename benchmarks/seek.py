@@ -22,8 +22,8 @@ from bertforge.data.mixture import open_mixture
 from bertforge.data.rows import Rows
 from bertforge.data.settings import DataSettings
 from bertforge.data.stream import share
+from bertforge.launcher.recipe import load_settings
 from bertforge.train.progress import Progress, rows_of_step
-from bertforge.train.settings import TrainSettings
 
 TOKENS, RANKS, STEP, FURTHER_STEPS = 10**12, 1_024, 1_000_000, 300
 
@@ -40,13 +40,13 @@ def write_large_corpus(small: Path, folder: Path) -> None:
 
 
 def seek(folder: Path) -> dict[str, float]:
-    process, train = psutil.Process(), TrainSettings(steps=2 * STEP, global_batch=4_096)
+    process, settings = psutil.Process(), load_settings("base", [f"train.steps={2 * STEP}"])
     memory, files, start = process.memory_info().rss, process.num_fds(), time.perf_counter()
     mixture = open_mixture(folder)
     rows = Rows(mixture, "train", DataSettings(), seed=0)
     found = {"shards": len(mixture.first.manifest.splits["train"]), "mb_after_imports": memory / 1e6}
     for step in range(STEP, STEP + FURTHER_STEPS):
-        rows.batch(share(rows_of_step(step, train, Progress(), []), RANKS - 1, RANKS))
+        rows.batch(share(rows_of_step(step, settings, Progress(), []), RANKS - 1, RANKS))
         if step == STEP:
             found |= {"seconds": time.perf_counter() - start, "mb_more": (process.memory_info().rss - memory) / 1e6}
     return found | {"more_open_files_in_the_end": process.num_fds() - files}

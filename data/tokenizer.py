@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from huggingface_hub import is_offline_mode
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -26,6 +27,10 @@ def loading(name: str, kind: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
+        if not path.exists() and is_offline_mode():
+            hint += " The Hub is switched off here: `bertforge doctor` on the login node fetches a run's source."
+        if "safetensors" in str(error):
+            hint += " Weights load from safetensors only, as other formats can run code."
         raise UserError(
             f"Cannot open {name} as a {kind} folder or Hub name.{hint} ({str(error).splitlines()[0]})"
         ) from error

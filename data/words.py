@@ -9,6 +9,9 @@ from tokenizers import Tokenizer
 
 Flags = NDArray[np.bool_]
 
+_CHINESE_RANGES = ((0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF))
+CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CHINESE_RANGES)  # for a regular expression's [...]
+
 
 class WordRule:
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
@@ -37,5 +40,4 @@ def _is_in_a_word(character: str) -> bool:
 def is_chinese(text: str) -> Flags:
     """For each character."""
     codes = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
-    ranges = ((0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF))
-    return np.logical_or.reduce([(first <= codes) & (codes <= last) for first, last in ranges])  # type: ignore[no-any-return]
+    return np.logical_or.reduce([(first <= codes) & (codes <= last) for first, last in _CHINESE_RANGES])  # type: ignore[no-any-return]

@@ -91,6 +91,17 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     sub.add_argument("--workers", type=_positive, metavar="N", help="default: one for each core")
     sub.add_argument("--task", type=_task, default=(0, 1), metavar="I/N", help="do share I, from 1, of N commands")
 
+    sub = add(commands.propose_terms, "list the terms of a text that a tokenizer splits badly")
+    _add_inputs(sub, out="FILE")
+    sub.add_argument("--tokenizer", required=True, metavar="NAME_OR_DIR")
+    sub.add_argument("--top", type=_positive, default=500, metavar="N", help="most terms (default: %(default)s)")
+    sub.add_argument("--min-uses", type=_positive, default=20, metavar="N", help="default: %(default)s")
+
+    sub = add(commands.add_terms, "add a list of terms to a tokenizer, and count the tokens saved on a text")
+    _add_inputs(sub)
+    sub.add_argument("--tokenizer", required=True, metavar="NAME_OR_DIR")
+    sub.add_argument("--terms", type=Path, required=True, metavar="FILE", help="one on each line, in UTF-8")
+
     sub = add(commands.inspect, "describe a corpus, say where a run stands, or show the rows of a step")
     sub.add_argument("path", type=Path, metavar="CORPUS_OR_RUN")
     sub.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value", help="for a corpus; default: base")
@@ -114,10 +125,10 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
 
     sub = add(commands.export, "write a run's model as a transformers folder")
     sub.add_argument("run", type=Path, metavar="RUN")
-    sub.add_argument("--step", type=_positive, metavar="N", help="default: the newest checkpoint")
+    sub.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
 
-    model_help = "a run, a transformers folder or a Hub name"
+    model_help = "RUN[@STEP], a transformers folder or a Hub name"
     sub = add(commands.fill_mask, "show a model's guesses for each [MASK]")
     sub.add_argument("model", metavar="MODEL", help=model_help)
     sub.add_argument("text", metavar="TEXT")
@@ -135,11 +146,11 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     return parser, subparsers.choices
 
 
-def _add_inputs(parser: ArgumentParser) -> None:
+def _add_inputs(parser: ArgumentParser, out: str = "DIR") -> None:
     parser.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="files, folders, patterns, or hf:OWNER/NAME[:CONFIG]"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", type=Path, required=True, metavar=out)
     _add_text_options(parser)
     parser.add_argument("--normalize", type=str.upper, choices=get_args(UnicodeForm), help="normalise Unicode first")
     parser.add_argument("--simplified", action="store_true", help="turn Traditional Chinese into Simplified first")

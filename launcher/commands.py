@@ -29,6 +29,18 @@ def prepare(args: Namespace) -> None:
     make_corpus(_source(args), args.tokenizer, args.out, preparation, _cleaning(args), crew)
 
 
+def propose_terms(args: Namespace) -> None:
+    from .vocabulary import write_proposals
+
+    write_proposals(_source(args), args.tokenizer, _cleaning(args), args.out, args.top, args.min_uses)
+
+
+def add_terms(args: Namespace) -> None:
+    from .vocabulary import write_tokenizer
+
+    write_tokenizer(_source(args), args.tokenizer, _cleaning(args), args.out, args.terms)
+
+
 def inspect(args: Namespace) -> None:
     from .describe import describe, draw_histogram
 

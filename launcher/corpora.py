@@ -30,7 +30,7 @@ def make_tokenizer(
 
 def make_corpus(
     source: Source,
-    tokenizer_name: str,
+    name: str,
     out: Path,
     preparation: Preparation,
     cleaning: Cleaning = NO_CLEANING,
@@ -40,7 +40,7 @@ def make_corpus(
         raise UserError(f"--held-out is a share from 0 to 1, such as 0.01, and not {share:g}.")
     if preparation.chinese_words:
         chinese_extra("rjieba")
-    tokenizer = load_tokenizer(tokenizer_name)
+    tokenizer = load_tokenizer(name)
     record_cleaning(tokenizer, cleaning)
     if crew.tasks == 1 and work_folder(out).exists():
         warn(f"Going on from what {work_folder(out)} holds.")

@@ -13,7 +13,7 @@ from ..train.history import last_line
 from ..train.lock import RunLock
 from ..train.progress import read_rollbacks
 from ..train.run_dir import RunDir
-from ..train.schedule import rows_through
+from ..train.schedule import tokens_through
 
 _BAR_WIDTH = 40
 
@@ -34,14 +34,14 @@ def _run(run: RunDir) -> dict[str, Any]:
     saved_step = checkpoint.step if checkpoint else 0
     line, scores = last_line(run, "lr") or {}, last_line(run, "eval_loss") or {}
     step = max(line.get("step", 0), saved_step) if holder else saved_step
-    rows_left = rows_through(settings.train, settings.train.steps) - rows_through(settings.train, step)
+    tokens_left = tokens_through(settings, settings.train.steps) - tokens_through(settings, step)
     speed = line.get("tokens_per_s")
     return {
         "state": "running" if holder else "finished" if step == settings.train.steps else "stopped",
         "held_by": holder,
         "step": step,
         "steps": settings.train.steps,
-        "hours_left": round(rows_left * settings.data.seq_len / speed / 3600, 2) if speed else None,
+        "hours_left": round(tokens_left / speed / 3600, 2) if speed else None,
         "last_logged_step": line.get("step"),
         **{field: line.get(field) for field in ("loss", "tokens", "tokens_per_s", "skipped_steps")},
         "eval_loss": scores.get("eval_loss"),

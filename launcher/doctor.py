@@ -101,7 +101,8 @@ def _examine_the_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float 
         vocab_size = mixture.vocabulary.size
         for corpus in mixture.corpora:
             report.check("tokenizer", partial(_tokenizer, corpus))
-        report.check("run", partial(_run, settings, mixture))
+        if report.check("run", partial(_run, settings, mixture)) and settings.model.init_from:
+            report.check("source", partial(_source, settings, mixture))
     report.check("disk", partial(_disk, settings, vocab_size))
     if gpu:
         report.check("gpu", partial(_support, gpu))
@@ -168,6 +169,15 @@ def _run(settings: Settings, mixture: Mixture) -> str:
     start = f"goes on from {checkpoint.path}" if checkpoint else "starts at step 1"
     passed_over = "".join(f"\n{bad.path.name} is passed over: {damage}" for bad, damage in damaged.items())
     return f"{settings.run.dir} {start}{passed_over}"
+
+
+def _source(settings: Settings, mixture: Mixture) -> str:
+    from .source import import_source
+
+    if find_start(settings, mixture).checkpoint:
+        return f"{settings.model.init_from} is needed no more"
+    _, remarks = import_source(settings, mixture)
+    return "\n".join([f"{settings.model.init_from} is fetched, and every tensor is accounted for", *remarks])
 
 
 def _disk(settings: Settings, vocab_size: int) -> str:

@@ -1,5 +1,7 @@
 """The README of an exported model. It names no local path, as people publish it."""
 
+from pathlib import Path
+
 from transformers import PreTrainedModel
 
 from ..train.checkpoint import Record
@@ -16,6 +18,8 @@ def model_card(run: RunDir, record: Record, twin: PreTrainedModel) -> str:
     model, schedule, data = settings.model, settings.schedule, settings.data
     rates = (f"{rate:.0%}" for rate in (settings.data.mask_rate, settings.data.final_mask_rate) if rate)
     batches = (f"{rows:,}" for rows in (settings.train.first_batch, settings.train.global_batch) if rows)
+    phases = [phase for phase in settings.phases() if phase.steps.start <= max(1, progress.step)]
+    later = "".join(f", then {phase.global_batch:,} of {phase.seq_len}" for phase in phases[1:])
     variety = _MASKINGS[data.masking] + _PAIR_TASKS[data.pair_task]
     facts = {
         "Architecture": f"`{model.arch}`, as `{type(twin).__name__}`",
@@ -23,19 +27,22 @@ def model_card(run: RunDir, record: Record, twin: PreTrainedModel) -> str:
         "Vocabulary": f"{record.tokenizer.size:,} tokens",
         "Objective": f"masked language modelling, {' to '.join(rates)} of tokens{variety}",
         "Steps": f"{progress.step:,} of {settings.train.steps:,}",
-        "Batch": f"{' to '.join(batches)} rows of {settings.data.seq_len} tokens",
+        "Batch": f"{' to '.join(batches)} rows of {data.seq_len} tokens{later}",
         "Tokens seen": f"{progress.tokens:,}",
         "Optimizer": f"AdamW, peak rate {settings.optimizer.lr:g}, `{schedule.kind}` schedule",
         "Precision": f"trained in {record.precision}, stored in fp32",
         "Corpus fingerprint": f"`{record.corpus_fingerprint[:16]}`",
     }
+    if model.init_from:
+        facts["Started from"] = f"`{Path(model.init_from).name}`, whose licence and biases carry over"
     if scores := last_line(run, "eval_loss", progress.step):
         facts["Held-out loss"] = (
             f"{scores['eval_loss']:.4f}, accuracy {scores['eval_accuracy']:.1%} (step {scores['step']:,}, 15% masked)"
         )
+    longest = max(phase.seq_len for phase in phases)
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     limits = ""
-    if not model.modern and data.pair_task == "none":
+    if model.has_pair_head and data.pair_task == "none":
         limits += "- This run did not train the pooler, the next-sentence head or the second segment.\n"
     if steps := record.tokenizer.cleaning.steps():
         limits += (
@@ -65,6 +72,6 @@ fill_mask(f"Paris is the {{fill_mask.tokenizer.mask_token}} of France.")
 
 ## Limits
 
-- It has seen no input longer than {settings.data.seq_len} tokens, though it accepts {model.max_positions}.
+- This run had no input longer than {longest} tokens. The model accepts {model.max_positions}.
 {limits}- It reflects its training text, whose language, licence and biases bertforge does not know.
 """

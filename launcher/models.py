@@ -1,7 +1,5 @@
 """Open what the user calls MODEL (a run, a `transformers` folder or a Hub name) as a stock model."""
 
-from pathlib import Path
-
 import torch
 import transformers
 from transformers import AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerFast
@@ -10,7 +8,7 @@ from ..data.errors import UserError
 from ..data.tokenizer import describe, load_tokenizer, loading
 from ..model.stock import stock_twin
 from ..train.checkpoint import WEIGHTS, Checkpoint, Record, list_checkpoints
-from ..train.run_dir import RunDir
+from ..train.run_dir import RunDir, run_and_step
 from .devices import claim_device, gpu_count
 from .notices import warn
 
@@ -22,7 +20,7 @@ def twin_of(checkpoint: Checkpoint) -> PreTrainedModel:
     record = checkpoint.record()
     ids = record.tokenizer
     twin = stock_twin(record.settings.model, checkpoint.tensors(WEIGHTS), pad=ids.pad, cls=ids.cls, sep=ids.sep)
-    twin.config.pretraining_seq_len = record.settings.data.seq_len
+    twin.config.pretraining_seq_len = record.settings.phase_at(checkpoint.step).seq_len
     twin.config.pretraining_step = checkpoint.step
     return twin
 
@@ -35,19 +33,32 @@ def tokenizer_of(run: RunDir, record: Record) -> PreTrainedTokenizerFast:
     return tokenizer
 
 
+def find_model(name: str) -> Checkpoint | str:
+    """A checkpoint of RUN[@STEP], or else what `from_pretrained` takes."""
+    run, step = run_and_step(name)
+    if not run.exists():
+        return name
+    if step is None and run.export.exists() and not list_checkpoints(run.checkpoints):
+        return str(run.export)
+    return run.pick_checkpoint(step, warn)
+
+
+def tokenizer_name(name: str) -> str:
+    run, _ = run_and_step(name)
+    return str(run.tokenizer) if run.exists() else name
+
+
 def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
-    run = RunDir(Path(name))
-    if list_checkpoints(run.checkpoints) or (run.exists() and not run.export.exists()):
-        checkpoint = run.pick_checkpoint(None, warn)
-        twin, tokenizer = twin_of(checkpoint), tokenizer_of(run, checkpoint.record())
+    found = find_model(name)
+    if isinstance(found, Checkpoint):
+        twin, tokenizer = twin_of(found), tokenizer_of(run_and_step(name)[0], found.record())
         model = AutoModelForMaskedLM.from_config(twin.config)
         weights = twin.state_dict()
         model.load_state_dict({name: weights[name] for name in model.state_dict()})
     else:
-        folder = str(run.export) if run.exists() else name
-        with loading(folder, "model"):
+        with loading(found, "model"):
             model, report = AutoModelForMaskedLM.from_pretrained(
-                folder,
+                found,
                 dtype=torch.float32,
                 use_safetensors=True,
                 trust_remote_code=False,
@@ -58,7 +69,7 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
                 f"{name} lacks weights for predicting tokens, such as {min(report['missing_keys'])}. "
                 "Use a model that was saved with its masked-language head."
             )
-        tokenizer = load_tokenizer(folder)
+        tokenizer = load_tokenizer(found)
     return model.eval().to(_best_device()), tokenizer
 
 

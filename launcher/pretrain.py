@@ -5,7 +5,10 @@ import os
 from contextlib import closing, suppress
 from pathlib import Path
 
+from torch import Tensor
+
 from ..data.files import set_aside
+from ..data.mixture import Mixture
 from ..train import watchdog
 from ..train.display import say
 from ..train.lock import RunLock
@@ -20,7 +23,7 @@ def pretrain(settings: Settings, ranks: Ranks) -> bool:
     from ..train.job import run_job  # imports DeepSpeed, which must follow the choice of device
 
     with closing(RunLock(settings.run.dir)) as lock:
-        progress = run_job(settings, ranks, lock, stop_asked)
+        progress = run_job(settings, ranks, lock, stop_asked, _import_source)
         ranks.part()
         finished = progress.step == settings.train.steps
         if ranks.is_leader and finished:
@@ -32,6 +35,15 @@ def pretrain(settings: Settings, ranks: Ranks) -> bool:
             if marker := os.environ.get("BERTFORGE_STOP_MARKER"):
                 Path(marker).touch()
     return finished
+
+
+def _import_source(settings: Settings, mixture: Mixture) -> dict[str, Tensor]:
+    from .source import import_source  # imports transformers, which a resume does without
+
+    weights, remarks = import_source(settings, mixture)
+    for remark in remarks:
+        say(remark)
+    return weights
 
 
 def _exported_step(run: RunDir) -> int | None:

@@ -1,26 +1,31 @@
 """Settings from a recipe and overrides, with one clear message for whatever is wrong."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ..data.errors import UserError, suggestion
-from ..data.mixture import parse_mixture
+from ..data.mixture import open_mixture, parse_mixture
 from ..data.settings import DataSettings
+from ..model.settings import MOST_POSITIONS
 from ..train.schedule import steps_for
 from ..train.settings import Settings
 
 MAX_RECIPE_BYTES = 100_000
-_BUDGETS = {"train.steps", "train.tokens"}
+_BUDGETS = {"train.steps", "train.tokens", "train.epochs"}
+_LATER_PHASES = ("phase2", "phase3")
+_REQUIRED = "???"
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9, "T": 10**12}
 _MAX_TOKENS = 10**15
+
+Sections = TypeVar("Sections", bound=BaseModel)
 
 
 def shipped_recipes() -> list[str]:
@@ -30,8 +35,8 @@ def shipped_recipes() -> list[str]:
 
 def setting_names() -> list[str]:
     names = list(Settings.model_validate({"run": {"dir": "."}}).flat())
-    names.insert(names.index("train.steps") + 1, "train.tokens")  # resolved to train.steps on loading
-    return names
+    after = names.index("train.steps") + 1
+    return [*names[:after], "train.tokens", "train.epochs", *names[after:]]  # resolved to train.steps on loading
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -41,41 +46,88 @@ def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
     return None, list(arguments)
 
 
-def load_settings(recipe: str, overrides: Sequence[str]) -> Settings:
-    values, changes = _read_recipe(recipe), {}
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    changes = {}
     for override in overrides:
         name, equals, value = override.partition("=")
         if not equals or not value:
             raise UserError(f"'{override}' is not of the form section.key=value, as in train.steps=1000.")
         changes[name] = None if value == "null" else value
-    if _BUDGETS & changes.keys():
-        values = {name: value for name, value in values.items() if name not in _BUDGETS}
-    values |= changes
-    if values.keys() >= _BUDGETS:
-        raise UserError("train.steps and train.tokens both say how long to train. Give one of them.")
-    budget = _token_count(values.pop("train.tokens")) if "train.tokens" in values else None
-    known = setting_names()
-    sections: dict[str, dict[str, Any]] = {"run": {}}
-    for name, value in values.items():
+    return changes
+
+
+def require_known(names: Iterable[str], known: list[str], command: str) -> None:
+    for name in names:
         if name not in known:
             same_key = [full for full in known if full.split(".")[1] == name.split(".")[-1]]
-            hint = f" Did you mean {' or '.join(same_key)}?" if same_key else suggestion(name, known)
-            raise UserError(f"There is no setting {name}.{hint or ' `bertforge pretrain --help` lists them.'}")
+            hint = f" Did you mean {same_key[0]}?" if same_key else suggestion(name, known)
+            raise UserError(f"There is no setting {name}.{hint or f' `bertforge {command} --help` lists them.'}")
+
+
+def validated(kind: type[Sections], values: dict[str, Any]) -> Sections:
+    sections: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
         section, key = name.split(".")
-        sections.setdefault(section, {})[key] = Path(value).expanduser() if str(value).startswith("~/") else value
-    corpora = parse_mixture(Path(str(values.get("data.corpus", DataSettings().corpus))).expanduser())
-    corpus_name = "+".join(path.absolute().name for path, _ in corpora)[:100]
-    sections["run"].setdefault("dir", Path("runs", f"{Path(recipe).stem}-{corpus_name}"))
+        sections.setdefault(section, {})[key] = value
     try:
-        settings = Settings.model_validate(sections)
+        return kind.model_validate(sections)
     except ValidationError as error:
         # A setting of two types, such as a number or "auto", fails once for each.
         problems = {problem["loc"][:2]: problem for problem in reversed(error.errors())}
         raise UserError("\n".join(map(_explain, reversed(problems.values())))) from error
-    if budget is None:
+
+
+def load_settings(recipe: str, overrides: Sequence[str]) -> Settings:
+    changes = parse_overrides(overrides)
+    values = _overridden(_read_recipe(recipe), changes)
+    require_known(values, setting_names(), "pretrain")
+    for name, value in values.items():
+        if value == _REQUIRED:
+            raise UserError(f"The recipe {recipe} needs {name}. Add it to the command, as {name}=...")
+        if str(value).startswith("~/"):
+            values[name] = str(Path(value).expanduser())
+    if len(budgets := sorted(_BUDGETS & values.keys())) > 1:
+        raise UserError(f"{' and '.join(budgets)} both say how long to train. Give one of them.")
+    tokens, epochs = values.pop("train.tokens", None), values.pop("train.epochs", None)
+    corpora = parse_mixture(Path(str(values.get("data.corpus", DataSettings().corpus))))
+    corpus_name = "+".join(path.absolute().name for path, _ in corpora)[:100]
+    values.setdefault("run.dir", Path("runs", f"{Path(recipe).stem}-{corpus_name}"))
+    if values.get("model.init_from"):
+        values |= _following_the_source(values, changes)
+    settings = validated(Settings, values)
+    if tokens is None and epochs is None:
         return settings
-    steps = steps_for(settings.train, -(-budget // settings.data.seq_len))
-    return settings.model_copy(update={"train": settings.train.model_copy(update={"steps": steps})})
+    budget = _token_count(tokens) if epochs is None else _epoch_tokens(epochs, settings)
+    return validated(Settings, values | {"train.steps": steps_for(settings, budget)})
+
+
+def _overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A budget replaces the recipe's in any unit. A length or a batch holds for the later phases too."""
+    replaced = set(_BUDGETS) if _BUDGETS & changes.keys() else set()
+    for name in {"data.seq_len", "train.global_batch"} & changes.keys():
+        replaced |= {f"{phase}.{name.split('.')[1]}" for phase in _LATER_PHASES}
+    return {name: value for name, value in values.items() if name not in replaced} | changes
+
+
+def _following_the_source(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    from .inherit import inherited_settings  # imports torch
+
+    # The model's own section cannot be judged yet, and must not get in the way of the others.
+    others = {name: value for name, value in values.items() if not name.startswith("model.")}
+    stand_in = {"model.init_from": "source", "model.arch": "bert", "model.max_positions": MOST_POSITIONS}
+    planned = validated(Settings, others | stand_in)
+    given = {name.removeprefix("model."): value for name, value in values.items() if name.startswith("model.")}
+    typed = {name.removeprefix("model.") for name in changes if name.startswith("model.")}
+    return {f"model.{key}": value for key, value in inherited_settings(planned, given, typed).items()}
+
+
+def _epoch_tokens(value: object, settings: Settings) -> int:
+    if not re.fullmatch(r"\d{0,6}\.?\d+", str(value)) or not float(str(value)):
+        raise UserError(f"train.epochs={str(value)[:80]} is not a number above 0, such as 3 or 0.5.")
+    manifests = [corpus.manifest for corpus in open_mixture(settings.data.corpus).corpora]
+    # Each document also takes a [CLS] and a [SEP].
+    once = sum(manifest.count_tokens("train") + 2 * manifest.count_documents("train") for manifest in manifests)
+    return max(1, round(float(str(value)) * once))
 
 
 def _token_count(value: object) -> int:

@@ -31,7 +31,8 @@ def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: 
     mixture = open_mixture(settings.data.corpus)
     for corpus in mixture.corpora:
         corpus.require_fit_for(settings.data)
-    batch = Rows(mixture, "train", settings.data, settings.run.seed).batch(numbers[:count], mask_rate(settings, step))
+    rows = Rows(mixture, "train", settings.data_at(step), settings.run.seed)
+    batch = rows.batch(numbers[:count], mask_rate(settings, step))
     if as_json:
         fields = {name: field.tolist() for name, field in batch._asdict().items()}
         print(json.dumps({"step": step, "rows": list(numbers[:count]), **fields}))
@@ -50,7 +51,7 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
     if not run.exists():
         recipe, overrides = split_arguments(arguments)
         settings = load_settings(recipe or "base", [*overrides, f"data.corpus={path}"])
-        return settings, rows_of_step(step, settings.train, Progress(), [])
+        return settings, rows_of_step(step, settings, Progress(), [])
     if arguments:
         raise UserError(f"{path} is a run, which has its settings. Give a recipe or settings only with a corpus.")
     settings, start = run.settings(), Progress()
@@ -59,7 +60,7 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
         if not earlier:
             raise UserError(f"{path} is a branch, and has no checkpoint before step {step:,}. Choose a later step.")
         start = earlier[-1].record().progress
-    return settings, rows_of_step(step, settings.train, start, read_rollbacks(run.rollbacks))
+    return settings, rows_of_step(step, settings, start, read_rollbacks(run.rollbacks))
 
 
 def _sequences(row: Batch, spell: Callable[[int], str | None], boundaries: set[int], settings: Settings) -> list[Text]:

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .layers import Dropout
-from .settings import GLOBAL_ROPE_BASE, LOCAL_RADIUS, LOCAL_ROPE_BASE, ModelSettings
+from .settings import LOCAL_RADIUS, ModelSettings
 
 BANDED_FROM = 512  # in shorter rows, gathering each block's neighbours costs more than it saves
+_FEW_KEYS = 1_024  # with more, storing the scores takes more memory than all else
 
 
 class View(NamedTuple):
@@ -35,7 +36,7 @@ def make_view(positions: Tensor, settings: ModelSettings, local: bool, dtype: to
         return View(mask, banded, None)
     # Not a buffer: the engine would cast it to 16 bits, too coarse for angles.
     exponents = torch.arange(0, settings.head_size, 2, device=positions.device) / settings.head_size
-    angles = positions[:, :, None, None] / (LOCAL_ROPE_BASE if local else GLOBAL_ROPE_BASE) ** exponents
+    angles = positions[:, :, None, None] / (settings.local_rope_base if local else settings.rope_base) ** exponents
     return View(mask, banded, (angles.cos().to(dtype), angles.sin().to(dtype)))
 
 
@@ -63,7 +64,7 @@ class Attention(nn.Module):
         return cast(Tensor, self.out(pick(mixed, places)))
 
     def _mix(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-        if query.is_cpu and (self.dropout.active or query.dtype == torch.bfloat16):
+        if query.is_cpu and (self.dropout.active or (query.dtype == torch.bfloat16 and key.shape[2] <= _FEW_KEYS)):
             # On a CPU, SDPA has no fused kernel with dropout, and its bf16 backward pass is slow.
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
             return cast(Tensor, self.dropout(scores.add_(mask).softmax(dim=-1)) @ value)

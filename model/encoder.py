@@ -1,4 +1,4 @@
-"""One encoder for `bert`, `preln` and `modern`."""
+"""One encoder for every architecture."""
 
 from functools import partial
 from typing import cast
@@ -22,11 +22,11 @@ _keep_linear_outputs = partial(
 class Embeddings(nn.Module):
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
-        self.learned_positions = not settings.modern
+        self.learned_positions, self.position_offset = not settings.modern, settings.position_offset
         self.tokens = Table(vocab_size + -vocab_size % VOCAB_MULTIPLE, settings.hidden)
         if self.learned_positions:
-            self.positions = Table(settings.max_positions, settings.hidden)
-            self.segments = Table(2, settings.hidden)
+            self.positions = Table(settings.position_offset + settings.max_positions, settings.hidden)
+            self.segments = Table(settings.segments, settings.hidden)
         self.norm = nn.Identity() if settings.arch == "preln" else Norm(settings)
         self.dropout = Dropout(settings.dropout)
 
@@ -34,7 +34,7 @@ class Embeddings(nn.Module):
         x = self.tokens(input_ids)
         if self.learned_positions:
             x = x + self.segments(torch.zeros_like(input_ids) if segments is None else segments)
-            x = x + self.positions(positions)
+            x = x + self.positions(positions + self.position_offset)
         return cast(Tensor, self.dropout(self.norm(x)))
 
 

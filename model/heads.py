@@ -50,7 +50,7 @@ class PretrainingModel(nn.Module):
         self.settings, self.vocab_size = settings, vocab_size
         self.encoder = Encoder(settings, vocab_size)
         self.mlm = MaskedTokenHead(settings, vocab_size)
-        self.pair = None if settings.modern else PairHead(settings)
+        self.pair = PairHead(settings) if settings.has_pair_head else None
         self._initialise()
 
     def forward(

@@ -14,7 +14,7 @@ from .settings import ModelSettings
 
 class Norm(nn.LayerNorm):
     def __init__(self, settings: ModelSettings) -> None:
-        super().__init__(settings.hidden, eps=settings.norm_eps, bias=not settings.modern)
+        super().__init__(settings.hidden, eps=settings.eps, bias=not settings.modern)
 
     def forward(self, x: Tensor) -> Tensor:
         bias = None if self.bias is None else _widened(self.bias)

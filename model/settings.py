@@ -1,26 +1,33 @@
-"""The encoder's shape, and the switches that make it one of three architectures."""
+"""The encoder's shape, and the switches that make it one architecture or another."""
 
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-Arch = Literal["bert", "preln", "modern"]
+Arch = Literal["bert", "preln", "modern", "roberta", "xlm-roberta"]
+Extension = Literal["repeat", "interpolate"]
 Checkpointing = Literal["none", "selective", "full"]
 
 LOCAL_RADIUS = 64
 GLOBAL_EVERY = 3
-GLOBAL_ROPE_BASE = 160_000.0
-LOCAL_ROPE_BASE = 10_000.0
+MOST_POSITIONS = 65_536
 
 
-class ModelSettings(BaseModel, extra="forbid", frozen=True):
+class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    init_from: str | None = None
     arch: Arch = "modern"
     layers: int = Field(12, ge=1, le=256)
     hidden: int = Field(768, ge=2, le=16_384)
     heads: int = Field(12, ge=1)
     intermediate: int = Field(2_048, ge=1, le=65_536)
-    max_positions: int = Field(512, ge=8, le=65_536)
+    max_positions: int = Field(512, ge=8, le=MOST_POSITIONS)
     dropout: float = Field(0.0, ge=0, lt=1)
+    extension: Extension = "repeat"
+    rope_base: float = Field(160_000.0, gt=1)
+    local_rope_base: float = Field(10_000.0, gt=1)
+    norm_eps: float | None = Field(None, gt=0)
+    segments: int = Field(2, ge=1, le=1_024)
+    position_offset: int = Field(0, ge=0, le=2**20)  # RoBERTa's first position is the row after its padding id
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -30,6 +37,20 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True):
             raise ValueError(f"rotary positions need an even model.hidden / model.heads, not {self.head_size}")
         return self
 
+    @model_validator(mode="after")
+    def _roberta_is_imported(self) -> Self:
+        if self.roberta != bool(self.position_offset) or (self.roberta and not self.init_from):
+            raise ValueError("RoBERTa, XLM-R and their model.position_offset come only from model.init_from")
+        return self
+
+    @property
+    def roberta(self) -> bool:
+        return self.arch in ("roberta", "xlm-roberta")
+
+    @property
+    def has_pair_head(self) -> bool:
+        return self.arch in ("bert", "preln")
+
     @property
     def modern(self) -> bool:
         """Rotary positions, GeGLU and local attention; no biases, segments or pair head."""
@@ -37,11 +58,11 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True):
 
     @property
     def pre_norm(self) -> bool:
-        return self.arch != "bert"
+        return self.arch in ("preln", "modern")
 
     @property
-    def norm_eps(self) -> float:
-        return 1e-5 if self.modern else 1e-12
+    def eps(self) -> float:
+        return self.norm_eps or (1e-5 if self.modern else 1e-12)
 
     @property
     def head_size(self) -> int:

@@ -7,7 +7,11 @@ from typing import Any
 import transformers
 from torch import Tensor
 
-from .settings import GLOBAL_ROPE_BASE, LOCAL_RADIUS, LOCAL_ROPE_BASE, Arch, ModelSettings
+from .settings import LOCAL_RADIUS, Arch, ModelSettings
+
+TOKENS = "encoder.embeddings.tokens.weight"
+POSITIONS = "encoder.embeddings.positions.weight"
+OUTPUT_BIAS = "mlm.bias"
 
 # Our module to the twin's. {} is a layer's number; a fused module has several.
 _BERT_FAMILY = {
@@ -28,13 +32,22 @@ _BERT_FAMILY = {
     "pair.pooler": "bert.pooler.dense",
     "pair.classifier": "cls.seq_relationship",
 }
+_BERT = {
+    **_BERT_FAMILY,
+    "encoder.embeddings.norm": "bert.embeddings.LayerNorm",
+    "encoder.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.output.LayerNorm",
+    "encoder.layers.{}.feed_forward_norm": "bert.encoder.layer.{}.output.LayerNorm",
+}
+_ROBERTA = {
+    **{ours: theirs.replace("bert.", "roberta.") for ours, theirs in _BERT.items() if ours.startswith("encoder.")},
+    "mlm": "lm_head",
+    "mlm.dense": "lm_head.dense",
+    "mlm.norm": "lm_head.layer_norm",
+}
 _MODULES: dict[Arch, dict[str, str]] = {
-    "bert": {
-        **_BERT_FAMILY,
-        "encoder.embeddings.norm": "bert.embeddings.LayerNorm",
-        "encoder.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.output.LayerNorm",
-        "encoder.layers.{}.feed_forward_norm": "bert.encoder.layer.{}.output.LayerNorm",
-    },
+    "bert": _BERT,
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
     "preln": {
         **_BERT_FAMILY,
         "encoder.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.ln",
@@ -60,19 +73,30 @@ _TWINS: dict[Arch, str] = {
     "bert": "BertForPreTraining",
     "preln": "MegatronBertForPreTraining",
     "modern": "ModernBertForMaskedLM",
+    "roberta": "RobertaForMaskedLM",
+    "xlm-roberta": "XLMRobertaForMaskedLM",
 }
+
+
+def twin_class(arch: Arch) -> Any:
+    return getattr(transformers, _TWINS[arch])
+
+
+def stock_names(name: str, arch: Arch) -> list[str]:
+    """The twin's tensors that, one after another, make up one of ours."""
+    module, _, kind = name.rpartition(".")
+    twins = _MODULES[arch][re.sub(r"\d+", "{}", module)].split()
+    return [twin.format(*re.findall(r"\d+", module)) + f".{kind}" for twin in twins]
 
 
 def stock_tensors(tensors: Mapping[str, Tensor], arch: Arch, vocab_size: int) -> dict[str, Tensor]:
     """Our weights, or their gradients, under the twin's names and without the vocabulary's padding."""
-    renamed = {}
+    renamed: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
-        module, _, kind = name.rpartition(".")
-        if module == "encoder.embeddings.tokens":
+        if name == TOKENS:
             tensor = tensor[:vocab_size]
-        twins = _MODULES[arch][re.sub(r"\d+", "{}", module)].split()
-        for twin, part in zip(twins, tensor.chunk(len(twins)), strict=True):
-            renamed[twin.format(*re.findall(r"\d+", module)) + f".{kind}"] = part.clone()
+        twins = stock_names(name, arch)
+        renamed |= {twin: part.clone() for twin, part in zip(twins, tensor.chunk(len(twins)), strict=True)}
     return renamed
 
 
@@ -80,19 +104,19 @@ def stock_twin(
     settings: ModelSettings, weights: Mapping[str, Tensor], *, pad: int, cls: int, sep: int
 ) -> transformers.PreTrainedModel:
     """The twin holding `weights`, in fp32 and in evaluation mode."""
-    vocab_size = len(weights["mlm.bias"])
-    twin_class = getattr(transformers, _TWINS[settings.arch])
-    config = twin_class.config_class(
+    vocab_size = len(weights[OUTPUT_BIAS])
+    config = twin_class(settings.arch).config_class(
         vocab_size=vocab_size,
         hidden_size=settings.hidden,
         num_hidden_layers=settings.layers,
         num_attention_heads=settings.heads,
         intermediate_size=settings.intermediate,
-        max_position_embeddings=settings.max_positions,
+        max_position_embeddings=settings.position_offset + settings.max_positions,
         pad_token_id=pad,
         **(_modern_config(settings, cls, sep) if settings.modern else _bert_config(settings)),
+        **({} if settings.has_pair_head else {"bos_token_id": cls, "eos_token_id": sep}),
     )
-    twin: transformers.PreTrainedModel = twin_class(config)
+    twin: transformers.PreTrainedModel = twin_class(settings.arch)(config)
     tensors = stock_tensors(weights, settings.arch, vocab_size)
     tensors |= {tied: tensors[source] for tied, source in twin.all_tied_weights_keys.items()}
     twin.load_state_dict(tensors)
@@ -102,7 +126,8 @@ def stock_twin(
 
 def _bert_config(settings: ModelSettings) -> dict[str, Any]:
     return {
-        "layer_norm_eps": settings.norm_eps,
+        "layer_norm_eps": settings.eps,
+        "type_vocab_size": settings.segments,
         "hidden_dropout_prob": settings.dropout,
         "attention_probs_dropout_prob": settings.dropout,
     }
@@ -110,7 +135,8 @@ def _bert_config(settings: ModelSettings) -> dict[str, Any]:
 
 def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any]:
     return {
-        "norm_eps": settings.norm_eps,
+        "norm_eps": settings.eps,
+        "classifier_pooling": "mean",  # no objective here trains [CLS] to sum up its sequence
         "embedding_dropout": settings.dropout,
         "attention_dropout": settings.dropout,
         "mlp_dropout": settings.dropout,
@@ -119,12 +145,10 @@ def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any
             "sliding_attention" if settings.is_local(layer) else "full_attention" for layer in range(settings.layers)
         ],
         "rope_parameters": {
-            "full_attention": {"rope_type": "default", "rope_theta": GLOBAL_ROPE_BASE},
-            "sliding_attention": {"rope_type": "default", "rope_theta": LOCAL_ROPE_BASE},
+            "full_attention": {"rope_type": "default", "rope_theta": settings.rope_base},
+            "sliding_attention": {"rope_type": "default", "rope_theta": settings.local_rope_base},
         },
         # The defaults are ids in a 50k vocabulary.
         "cls_token_id": cls,
-        "bos_token_id": cls,
         "sep_token_id": sep,
-        "eos_token_id": sep,
     }

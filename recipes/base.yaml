@@ -18,3 +18,6 @@ schedule:
   kind: constant_then_decay
   warmup: 0.08
   decay: 0.2
+phase2:
+  share: 0.1
+  seq_len: 512

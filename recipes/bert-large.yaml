@@ -21,6 +21,10 @@ schedule:
   kind: linear
   warmup: 0.01
   final: 0
+phase2:
+  share: 0.1
+  seq_len: 512
+  global_batch: 256
 eval:
   every: 10000
 log:

@@ -13,7 +13,7 @@ from support import BIN, ROOT, metrics, refused, small, small_overrides
         ("pretrain tiny lr=1", "Did you mean optimizer.lr?"),
         ("pretrain tiny train.steps", "section.key=value"),
         ("pretrain tiny train.steps=many", "train.steps=many: Input should be a valid integer"),
-        ("pretrain tiny model.arch=gpt", "'bert', 'preln' or 'modern'"),
+        ("pretrain tiny model.arch=gpt", "'bert', 'preln', 'modern'"),
         ("pretrain tiny model.heads=3", "multiple of model.heads"),
         ("pretrain tiny data.seq_len=1024", "longer than the model's 512 positions"),
         ("pretrain tinny", "Did you mean tiny?"),

@@ -12,9 +12,9 @@ import pytest
 from support import attempt, checkpoints, during_step, metrics, refused, signal_at, small, train
 
 from bertforge.data.rows import Rows
+from bertforge.launcher.recipe import load_settings
 from bertforge.train.engine import Engine
 from bertforge.train.progress import Progress, Rollback, rows_of_step
-from bertforge.train.settings import TrainSettings
 
 CHANGES = "checkpoint.every=3 divergence.patience=3"
 
@@ -115,7 +115,7 @@ def test_later_rollbacks_overrule_those_they_undid():
     history = [
         Rollback(from_step=0, to_step=to, next_row=row, diagnosis="") for to, row in [(6, 100), (3, 200), (8, 300)]
     ]
-    one_row = TrainSettings(global_batch=1)
+    one_row = load_settings("tiny", ["train.global_batch=1"])
     assert [rows_of_step(step, one_row, Progress(), history).start for step in (3, 4, 7, 9)] == [2, 200, 203, 300]
     assert [rows_of_step(step, one_row, Progress(step=6, next_row=203), history).start for step in (7, 9)] == [203, 300]
 

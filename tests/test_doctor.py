@@ -69,9 +69,9 @@ def test_the_activation_estimate_against_what_autograd_keeps(tmp_path, corpus, a
         loss = summed_loss(model(*batch.inputs).tokens, batch.labels)
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     measured = sum(size for address, size in kept.items() if address not in weights)
-    assert loss.requires_grad and footprint.activation_bytes(settings, 500, "fp32", 8) == pytest.approx(
-        measured, rel=0.1
-    )
+    assert loss.requires_grad and footprint.activation_bytes(
+        settings, 500, "fp32", 8, settings.data.seq_len
+    ) == pytest.approx(measured, rel=0.1)
 
 
 def with_code_for_a100(plan, ranks):

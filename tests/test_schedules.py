@@ -14,21 +14,23 @@ from bertforge.train.engine import Engine
 from bertforge.train.schedule import rows_through, steps_for
 from bertforge.train.settings import TrainSettings
 
+TINY = load_settings("tiny", [])
 RAMPS = "train.first_batch=8 train.global_batch=40 train.batch_ramp=0.667 data.mask_rate=0.5 data.final_mask_rate=0.1"
 
 
 def sizes(settings):
-    return [after - before for before, after in pairwise(rows_through(settings, n) for n in range(settings.steps + 1))]
+    return [
+        after - before for before, after in pairwise(rows_through(settings, n) for n in range(settings.train.steps + 1))
+    ]
 
 
 @given(first=st.integers(1, 50), rise=st.integers(0, 500), ramp=st.floats(0.01, 1), rows=st.integers(1, 20_000))
 def test_a_budget_gives_the_fewest_steps_that_cover_it_under_any_ramp(first, rise, ramp, rows):
     def with_steps(steps):
-        return TrainSettings(first_batch=first, global_batch=first + rise, batch_ramp=ramp).model_copy(
-            update={"steps": steps}
-        )
+        ramped = TrainSettings(steps=steps, first_batch=first, global_batch=first + rise, batch_ramp=ramp)
+        return TINY.model_copy(update={"train": ramped})
 
-    steps = steps_for(with_steps(1), rows)
+    steps = steps_for(with_steps(1), rows * 128)
     batches = sizes(with_steps(steps))
     assert sum(sizes(with_steps(steps - 1))) < rows <= sum(batches)
     assert batches == sorted(batches) and first <= batches[0] and batches[-1] <= first + rise

@@ -1,9 +1,7 @@
 """`run.from`: a new run that starts from another's checkpoint."""
 
-import re
 import shlex
 from itertools import count
-from pathlib import Path
 
 from ..data.errors import UserError
 from ..data.mixture import Mixture
@@ -11,15 +9,14 @@ from ..data.rows import Rows
 from .checkpoint import MOMENTS, WEIGHTS, Checkpoint, Record, write_checkpoint
 from .display import say
 from .progress import read_rollbacks, rows_of_step
-from .run_dir import RunDir
+from .run_dir import RunDir, run_and_step
 from .schedule import learning_rate
 from .settings import Settings, differences
 
 
 def find_origin(origin: str, settings: Settings, mixture: Mixture) -> Checkpoint:
-    at_step = re.fullmatch(r"(.+)@(\d+)", origin)
-    path, step = (at_step[1], int(at_step[2])) if at_step else (origin, None)
-    checkpoint = RunDir(Path(path).expanduser()).pick_checkpoint(step, say)
+    run, step = run_and_step(origin)
+    checkpoint = run.pick_checkpoint(step, say)
     if obstacle := branch_obstacle(checkpoint.record(), settings, mixture):
         raise UserError(f"Cannot branch from {origin}: {obstacle}.")
     return checkpoint
@@ -42,6 +39,9 @@ def branch_command(record: Record, settings: Settings) -> str:
     folder = run.path.resolve() if run.path.name in ("", "..") else run.path
     names = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
     changes = {key: now for key, (_, now) in differences(record.settings, settings).items()}
+    for first, key in (("data.seq_len", "seq_len"), ("train.global_batch", "global_batch")):
+        if first in changes:  # alone, it would hold for all phases
+            changes |= {f"phase{phase.number}.{key}": getattr(phase, key) for phase in settings.phases()[1:]}
     changes |= {"run.from": f"{run.path}@{record.progress.step}", "run.dir": next(n for n in names if not n.exists())}
     overrides = (f"{key}={'null' if value is None else value}" for key, value in changes.items())
     return shlex.join(["bertforge", "pretrain", str(run.config), *overrides])
@@ -54,9 +54,11 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
     row = 0
     if record.corpus_fingerprint == mixture.fingerprint:
         rollbacks = read_rollbacks(RunDir(origin.path.parent.parent).rollbacks)
-        row = rows_of_step(progress.step + 1, old.train, progress, rollbacks).start
+        row = rows_of_step(progress.step + 1, old, progress, rollbacks).start
         # At another length the rows are other rows: keep the share of an epoch.
-        before, now = (Rows(mixture, "train", data, seed=0).per_epoch for data in (old.data, settings.data))
+        before, now = (
+            Rows(mixture, "train", run.data_at(progress.step + 1), seed=0).per_epoch for run in (old, settings)
+        )
         row = row * now // before
     changes = {
         "settings": settings,
@@ -65,5 +67,5 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
     }
     parts = ((part, origin.tensors(part)) for part in (WEIGHTS, *MOMENTS))
     write_checkpoint(RunDir(settings.run.dir).checkpoints, record.model_copy(update=changes), parts)
-    rates = learning_rate(old, progress.step), learning_rate(settings, progress.step + 1)
+    rates = learning_rate(old, progress.step) if progress.step else 0, learning_rate(settings, progress.step + 1)
     say(f"Branched from {origin.path}. Under the new schedule the rate goes from {rates[0]:.3g} to {rates[1]:.3g}.")

@@ -77,7 +77,7 @@ def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
     model = engine.model
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     losses, finite = [], True
-    for micro in batch.to(engine.ranks.device).split(engine.micro_batch):
+    for micro in engine.split(batch.to(engine.ranks.device)):
         logits, pairs = model(*micro.inputs)
         sums = torch.stack([summed_loss(*row) for row in zip(logits.split(1), micro.labels.split(1), strict=True)])
         means = sums / (micro.labels != NO_LABEL).sum(dim=1).clamp(min=1)
@@ -98,7 +98,8 @@ def roll_back(settings: Settings, diverged: Diverged, lock: RunLock) -> Checkpoi
     if target and rollbacks and rollbacks[-1].to_step == target.step == progress.step - progress.bad_steps:
         target = next(healthy, target)  # it fails on other rows too, so the fault is in its weights
     # With no healthy checkpoint, the start will do only if nothing but bad steps would be lost.
-    lost = target is None and any(found.step <= progress.step - progress.bad_steps for found in saved)
+    began_trained = settings.model.init_from or settings.run.origin
+    lost = target is None and (began_trained or any(old.step <= progress.step - progress.bad_steps for old in saved))
     if lost or len(rollbacks) >= settings.divergence.rollbacks:
         raise UserError(
             f"The run diverged, and {'no checkpoint is left to go back to' if lost else 'may not roll back again'} "

@@ -81,10 +81,13 @@ class Engine:
         scaler = self.zero.loss_scaler
         return {field: getattr(scaler, field) for field in _SCALER_FIELDS} if scaler.dynamic else {}
 
+    def split(self, batch: Batch) -> list[Batch]:
+        return list(batch.split(self.settings.rows_at(batch.input_ids.shape[1], self.micro_batch)))
+
     def accumulate(self, batch: Batch, step: int) -> Tensor:
         """Take the gradient of the global batch's loss. Returns this rank's part of each of `summed_scores`' means."""
         ranks, batch = self.ranks, batch.to(self.ranks.device)
-        micro_batches = list(batch.split(self.micro_batch))
+        micro_batches = self.split(batch)
         if self._summed_loss is None:
             self._summed_loss = compile_model(self.model, self.settings, micro_batches[0], ranks)
         counts = label_counts(batch)  # they stay on the device, so that the host never waits here

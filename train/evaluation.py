@@ -29,13 +29,13 @@ class Scores(NamedTuple):
 
 @torch.no_grad()
 @uncompiled
-def evaluate(engine: Engine, mixture: Mixture) -> Scores | None:
-    """None if there is nothing held out to score."""
-    ranks, model = engine.ranks, engine.model
+def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
+    """At the length of the step's phase. None if there is nothing held out to score."""
+    ranks, model, seq_len = engine.ranks, engine.model, engine.settings.phase_at(step).seq_len
     loss, correct, masked = torch.zeros(3, dtype=torch.float64, device=ranks.device)
     samples: list[str] = []
     model.eval()
-    for batch in _own_batches(engine, mixture, "none"):
+    for batch in _own_batches(engine, mixture, seq_len, "none"):
         logits = model(*batch.inputs).tokens
         guesses = logits.argmax(dim=-1)
         loss += summed_loss(logits, batch.labels)
@@ -43,27 +43,27 @@ def evaluate(engine: Engine, mixture: Mixture) -> Scores | None:
         masked += (batch.labels != NO_LABEL).sum()
         if ranks.is_leader and not samples:
             samples = list(_samples(batch, guesses, mixture))
-    pairs = None if engine.settings.data.pair_task == "none" else _score_pairs(engine, mixture)
+    pairs = None if engine.settings.data.pair_task == "none" else _score_pairs(engine, mixture, seq_len)
     model.train()
     total_loss, total_correct, total = ranks.sum(loss, correct, masked)
     return Scores(total_loss / total, total_correct / total, samples, pairs) if total else None
 
 
-def _score_pairs(engine: Engine, mixture: Mixture) -> tuple[float, float] | None:
+def _score_pairs(engine: Engine, mixture: Mixture, seq_len: int) -> tuple[float, float] | None:
     """On rows of their own, so that the held-out loss compares with that of runs without pairs."""
     sums = torch.zeros(6, dtype=torch.float64, device=engine.ranks.device)
-    for batch in _own_batches(engine, mixture, engine.settings.data.pair_task):
+    for batch in _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task):
         sums += torch.cat((summed_scores(engine.model(*batch.inputs), batch), label_counts(batch)))
     _, loss, right, _, pairs, _ = engine.ranks.sum(*sums)
     return (loss / pairs, right / pairs) if pairs else None
 
 
-def _own_batches(engine: Engine, mixture: Mixture, pair_task: PairTask) -> Iterator[Batch]:
+def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[Batch]:
     settings, ranks = engine.settings, engine.ranks
-    rows = Rows.held_out(mixture, settings.data.seq_len, pair_task)
+    rows, stride = Rows.held_out(mixture, seq_len, pair_task), settings.rows_at(seq_len, engine.micro_batch)
     mine = share(range(min(settings.eval.rows, rows.per_epoch)), ranks.rank, ranks.size)
-    for start in range(0, len(mine), engine.micro_batch):
-        yield rows.batch(mine[start : start + engine.micro_batch]).to(ranks.device)
+    for start in range(0, len(mine), stride):
+        yield rows.batch(mine[start : start + stride]).to(ranks.device)
         watchdog.beat()
 
 

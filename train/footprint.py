@@ -28,9 +28,9 @@ def disk_bytes(settings: Settings, parameters: int) -> int:
     return parameters * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
 
 
-def activation_bytes(settings: Settings, vocab_size: int, precision: Precision, rows: int) -> float:
+def activation_bytes(settings: Settings, vocab_size: int, precision: Precision, rows: int, length: int) -> float:
     """What the backward pass of one micro-batch keeps, uncompiled, with an attention kernel that stores no scores."""
-    model, length = settings.model, settings.data.seq_len
+    model = settings.model
     up = 2 * model.intermediate if model.modern else model.intermediate
     whole = (10 if model.modern else 8) * model.hidden + 2 * up
     if model.modern and length >= BANDED_FROM:
@@ -46,8 +46,13 @@ def activation_bytes(settings: Settings, vocab_size: int, precision: Precision, 
 def device_bytes(settings: Settings, vocab_size: int, precision: Precision, ranks: int, rows: int) -> float:
     # Whole on each rank: the weights and the fp32 gradient sum. Shared out: master weights, moments, gradient.
     states = count_parameters(settings, vocab_size) * (width(precision) + 4 + 16 / ranks)
-    logit_gradients = rows * settings.data.seq_len * _logits(settings, vocab_size) * width(precision)
-    return states + activation_bytes(settings, vocab_size, precision, rows) + logit_gradients + OVERHEAD_BYTES
+
+    def passing(length: int) -> float:
+        count = settings.rows_at(length, rows)
+        logit_gradients = count * length * _logits(settings, vocab_size) * width(precision)
+        return activation_bytes(settings, vocab_size, precision, count, length) + logit_gradients
+
+    return states + max(passing(phase.seq_len) for phase in settings.phases()) + OVERHEAD_BYTES
 
 
 def micro_batch(settings: Settings, vocab_size: int, precision: Precision, ranks: int, gpu_bytes: int | None) -> int:

@@ -6,7 +6,7 @@ import torch
 
 from ..model.heads import PretrainingModel
 from .footprint import width
-from .schedule import mask_rate, rows_through
+from .schedule import mask_rate, phase_rows
 from .settings import Precision, Settings
 
 GPUS_IN_A_NODE = 8
@@ -28,10 +28,12 @@ def run_seconds(
 ) -> float:
     with torch.device("meta"):
         model = PretrainingModel(settings.model, vocab_size)
-    train, length = settings.train, settings.data.seq_len
-    # All wait for the rank with the most rows.
-    rows = rows_through(train, train.steps) * math.ceil(train.global_batch / ranks) / train.global_batch
-    flops = rows * length * model.training_flops(length, mask_rate(settings, (train.steps + 1) // 2))
+    train, flops = settings.train, 0.0
+    for phase in settings.phases():
+        # All wait for the rank with the most rows.
+        rows = phase_rows(settings, phase, train.steps) * math.ceil(phase.global_batch / ranks) / phase.global_batch
+        rate = mask_rate(settings, (phase.steps.start + phase.steps.stop) // 2)
+        flops += rows * phase.seq_len * model.training_flops(phase.seq_len, rate)
     arithmetic = flops * RECOMPUTATION[train.gradient_checkpointing] / (peak_flops * ASSUMED_MFU)
     exchange = bytes_sent(model.count_parameters(), precision, ranks) / bandwidth
     return arithmetic + train.steps * (exchange + STEP_OVERHEAD_SECONDS)

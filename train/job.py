@@ -19,21 +19,23 @@ from .lock import RunLock
 from .loop import Job, train
 from .progress import Progress, read_rollbacks
 from .ranks import Ranks
-from .resume import open_run, require_work_for_all
+from .resume import Importer, open_run, require_work_for_all
 from .run_dir import RunDir
-from .schedule import rows_through
+from .schedule import phase_rows
 from .settings import Settings
 from .state import restore
 
 
-def run_job(settings: Settings, ranks: Ranks, lock: RunLock, stop_asked: Callable[[], bool]) -> Progress:
+def run_job(
+    settings: Settings, ranks: Ranks, lock: RunLock, stop_asked: Callable[[], bool], importer: Importer
+) -> Progress:
     mixture = open_mixture(settings.data.corpus)
     require_work_for_all(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
     micro_batch = agree_on_micro_batch(settings, mixture.vocabulary.size, precision, ranks)
     deepspeed_config(settings, precision, ranks.size, micro_batch)  # refused, if at all, before anything is written
     began = time.perf_counter()
-    checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock))
+    checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock, importer))
     if checkpoint and checkpoint.step == settings.train.steps:
         return checkpoint.record().progress
     watchdog.beat()
@@ -55,22 +57,28 @@ def run_job(settings: Settings, ranks: Ranks, lock: RunLock, stop_asked: Callabl
 
 def _introduce(engine: Engine, mixture: Mixture, step: int, seconds: float) -> None:
     settings, model, ranks = engine.settings, engine.settings.model, engine.ranks
-    rows = rows_through(settings.train, settings.train.steps)
-    epoch_rows = Rows(mixture, "train", settings.data, settings.run.seed).epoch_rows
+    epochs, training = [0.0] * len(mixture.corpora), ""
+    for phase in settings.phases():
+        rows = phase_rows(settings, phase, settings.train.steps)
+        epoch_rows = Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed).epoch_rows
+        epochs = [so_far + rows / max(1, once) for so_far, once in zip(epochs, epoch_rows, strict=True)]
+        training += (
+            f"{'Then' if training else 'Training':<10}{len(phase.steps):,} steps of "
+            f"{phase.global_batch:,} x {phase.seq_len}: {abbreviated(rows * phase.seq_len)} tokens\n"
+        )
     corpora = "".join(
         f"Corpus    {corpus.path}, {abbreviated(corpus.manifest.count_tokens('train'))} tokens, "
-        f"unigram entropy {corpus.manifest.unigram_entropy:.2f}; {rows / max(1, once):,.2f} epochs"
+        f"unigram entropy {corpus.manifest.unigram_entropy:.2f}; {seen:,.2f} epochs"
         f"{f' as {float(share):.1%} of the rows' if share < 1 else ''}\n"
-        for corpus, share, once in zip(mixture.corpora, mixture.shares, epoch_rows, strict=True)
+        for corpus, share, seen in zip(mixture.corpora, mixture.shares, epochs, strict=True)
     )
     say(
         f"Model     {model.arch}, {model.layers} layers of {model.hidden}, "
-        f"{abbreviated(engine.model.count_parameters())} parameters\n"
+        f"{abbreviated(engine.model.count_parameters())} parameters"
+        f"{f', from {model.init_from}' if model.init_from else ''}\n"
         f"Engine    DeepSpeed ZeRO-2, {engine.precision}, {ranks.size} x {device_name(ranks.device)}, "
         f"micro-batches of {engine.micro_batch} rows\n"
-        f"{corpora}"
-        f"Training  {settings.train.steps:,} steps of {settings.train.global_batch:,} x {settings.data.seq_len}: "
-        f"{abbreviated(rows * settings.data.seq_len)} tokens\n"
+        f"{corpora}{training}"
         f"Run       {settings.run.dir}{f', resuming after step {step}' if step else ''}, ready in {seconds:.1f} s\n"
         f"Watch     tensorboard --logdir {RunDir(settings.run.dir).tensorboard}"
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
+from ..data.batch import Batch
 from ..data.mixture import Mixture
 from ..data.rows import Rows
 from ..data.stream import StepStream, load, share
@@ -35,17 +36,24 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
     engine, mixture, settings, ranks = job.engine, job.mixture, job.engine.settings, job.engine.ranks
 
     def rows_of(step: int) -> range:
-        return rows_of_step(step, settings.train, start, rollbacks)
+        return rows_of_step(step, settings, start, rollbacks)
 
     def own_rows_of(step: int) -> range:
         return share(rows_of(step), ranks.rank, ranks.size)
 
+    def batch_of(step: int) -> Batch:
+        return rows[settings.phase_at(step)].batch(own_rows_of(step), mask_rate(settings, step))
+
     steps = range(start.step + 1, settings.train.steps + 1)
-    rows = Rows(mixture, "train", settings.data, settings.run.seed)
-    stream = StepStream(steps, lambda step: rows.batch(own_rows_of(step), mask_rate(settings, step)))
-    batches = load(stream, settings.data.workers, ranks.device.type == "cuda")
+    rows = {
+        phase: Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed)
+        for phase in settings.phases()
+    }
+    batches = load(StepStream(steps, batch_of), settings.data.workers, ranks.device.type == "cuda")
     progress, saved_at = start, time.monotonic()
     with closing(batches), closing(Monitor(engine, start, job.lock)) as monitor:
+        if settings.model.init_from and not start.step and (scores := evaluate(engine, mixture, 0)):
+            monitor.evaluation(0, scores)
         for step, batch in zip(steps, monitor.timed(batches), strict=False):
             own_scores = engine.accumulate(batch, step)
             update = engine.update(step)
@@ -61,12 +69,12 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
             if has_diverged(progress, settings, loss):
                 return Diverged(progress, diagnose(engine, mixture, batch, own_rows_of(step), progress, update))
 
-            last = step == steps[-1]
-            if (last or falls_on(step, settings.eval.every)) and (scores := evaluate(engine, mixture)):
+            ends_phase = step == settings.phase_at(step).steps[-1]
+            if (ends_phase or falls_on(step, settings.eval.every)) and (scores := evaluate(engine, mixture, step)):
                 monitor.evaluation(step, scores)
             # Routine saves wait out bad steps, which would push the healthy checkpoints out.
             routine = (save_due or falls_on(step, settings.checkpoint.every)) and not progress.bad_steps
-            if last or stopping or routine or falls_on(step, settings.checkpoint.keep_every):
+            if ends_phase or stopping or routine or falls_on(step, settings.checkpoint.keep_every):
                 with monitor.saving(step):
                     _save(job, progress)
                 saved_at = time.monotonic()

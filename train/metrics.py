@@ -24,6 +24,7 @@ _TAGS = {
     "loss_scale": "train/loss_scale",
     "skipped_steps": "train/skipped_steps",
     "tokens": "train/tokens",
+    "seq_len": "train/seq_len",
     "pair_loss": "train/pair_loss",
     "pair_accuracy": "train/pair_accuracy",
     "eval_pair_loss": "eval/pair_loss",

@@ -45,6 +45,9 @@ class Monitor:
     def step(self, progress: Progress, loss: float, pairs: list[float], update: Update) -> None:
         step = progress.step
         self._display.advance(step)
+        phase = self._settings.phase_at(step)
+        if step == phase.steps.start > 1:
+            self.say(f"step {step}: phase {phase.number} begins, with {phase.global_batch:,} rows of {phase.seq_len}")
         if update.skipped:
             cause = f"overflow at loss scale {update.loss_scale:g}" if update.scale_too_high else "non-finite gradient"
             self.say(f"step {step}: skipped ({cause})")
@@ -59,6 +62,7 @@ class Monitor:
             "loss_scale": update.loss_scale,
             "skipped_steps": progress.skipped_steps,
             "tokens": progress.tokens,
+            "seq_len": phase.seq_len,
             "tokens_per_s": round(tokens_per_s, 1),
             "memory_gb": round(peak_memory(self._ranks.device) / 1e9, 3),
             "data_wait": round(self._waited / seconds, 5),
@@ -66,7 +70,7 @@ class Monitor:
         if self._settings.data.pair_task != "none":
             values["pair_loss"], values["pair_accuracy"] = pairs
         if self._peak_flops:
-            token_flops = self._model.training_flops(self._settings.data.seq_len, mask_rate(self._settings, step))
+            token_flops = self._model.training_flops(phase.seq_len, mask_rate(self._settings, step))
             values["mfu"] = round(tokens_per_s * token_flops / self._peak_flops, 4)
         self._lock.require_held()
         self._log.write(step, values)

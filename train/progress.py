@@ -7,7 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 from ..data.errors import UserError
 from ..data.files import replace_text
 from .schedule import rows_through
-from .settings import TrainSettings
+from .settings import Settings
 
 
 class Progress(BaseModel, frozen=True):
@@ -42,7 +42,7 @@ def write_rollbacks(path: Path, rollbacks: list[Rollback]) -> None:
     replace_text(path, _ROLLBACKS.dump_json(rollbacks, indent=1).decode())
 
 
-def rows_of_step(step: int, train: TrainSettings, start: Progress, rollbacks: list[Rollback]) -> range:
+def rows_of_step(step: int, settings: Settings, start: Progress, rollbacks: list[Rollback]) -> range:
     """The numbers of the rows of any step after `start`."""
     known_step, row = start.step, start.next_row
     for rollback in rollbacks:  # in the order they happened, so each overrules those that it undid
@@ -50,5 +50,5 @@ def rows_of_step(step: int, train: TrainSettings, start: Progress, rollbacks: li
             known_step, row = rollback.to_step, rollback.next_row
         elif rollback.to_step < start.step:
             known_step, row = start.step, start.next_row
-    shift = row - rows_through(train, known_step)
-    return range(shift + rows_through(train, step - 1), shift + rows_through(train, step))
+    shift = row - rows_through(settings, known_step)
+    return range(shift + rows_through(settings, step - 1), shift + rows_through(settings, step))

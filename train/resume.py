@@ -1,18 +1,24 @@
 """Decide where a run goes on from, and refuse to go on with a different run."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from torch import Tensor
 
 from ..data.errors import UserError
 from ..data.files import set_aside
 from ..data.mixture import Mixture
 from .branch import branch_command, branch_obstacle, copy_origin, find_origin
-from .checkpoint import Checkpoint, Record, list_checkpoints
+from .checkpoint import MOMENTS, WEIGHTS, Checkpoint, Record, list_checkpoints, write_checkpoint
 from .display import say
 from .lock import RunLock
+from .progress import Progress
 from .run_dir import RunDir
 from .settings import Settings, alterations
 
 START_UP_CHECKSUM_BYTES = 8 * 2**30
+
+Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # gives the weights of model.init_from
 
 
 class Start(NamedTuple):
@@ -38,13 +44,14 @@ def find_start(settings: Settings, mixture: Mixture) -> Start:
     return Start(checkpoint, damaged, branching=False)
 
 
-def open_run(settings: Settings, mixture: Mixture, lock: RunLock) -> Checkpoint | None:
+def open_run(settings: Settings, mixture: Mixture, lock: RunLock, importer: Importer) -> Checkpoint | None:
     """Take the run directory, ready it, and return the checkpoint to go on from. A refusal changes nothing."""
     run = RunDir(settings.run.dir)
     run.require_ours()  # before the lock goes into it
     mixture.verify(START_UP_CHECKSUM_BYTES)
     lock.acquire()
     checkpoint, damaged, branching = find_start(settings, mixture)
+    imported = importer(settings, mixture) if settings.model.init_from and not checkpoint else None
     for bad, damage in damaged.items():
         say(f"Checkpoint {bad.path} is damaged ({damage}). It is set aside as {set_aside(bad.path, 'damaged').name}.")
     if not checkpoint and run.exists():
@@ -54,16 +61,35 @@ def open_run(settings: Settings, mixture: Mixture, lock: RunLock) -> Checkpoint 
     run.set_up(settings, mixture)
     if checkpoint and branching:
         copy_origin(checkpoint, settings, mixture)
-        return list_checkpoints(run.checkpoints)[-1]
-    return checkpoint
+    elif imported:
+        _save_as_step_0(imported, settings, mixture)
+    else:
+        return checkpoint
+    run.saved.touch()
+    return list_checkpoints(run.checkpoints)[-1]
+
+
+def _save_as_step_0(weights: dict[str, Tensor], settings: Settings, mixture: Mixture) -> None:
+    """From then on the run resumes like any other, and without its source."""
+    record = Record(
+        progress=Progress(),
+        settings=settings,
+        corpus_fingerprint=mixture.fingerprint,
+        tokenizer=mixture.vocabulary,
+        precision="fp32",
+        ranks=1,
+        loss_scaler={},
+    )
+    write_checkpoint(RunDir(settings.run.dir).checkpoints, record, [(WEIGHTS, weights), *((m, {}) for m in MOMENTS)])
 
 
 def require_work_for_all(settings: Settings, mixture: Mixture, ranks: int) -> None:
-    for name, rows in (("global_batch", settings.train.global_batch), ("first_batch", settings.train.first_batch)):
-        if rows and rows < ranks:
-            raise UserError(
-                f"train.{name}={rows} leaves some of the {ranks} ranks without a row. Raise it, or use fewer ranks."
-            )
+    batches = {phase.setting("global_batch"): phase.global_batch for phase in settings.phases()}
+    if first := settings.train.first_batch:
+        batches[f"train.first_batch={first}"] = first
+    for setting, rows in batches.items():
+        if rows < ranks:
+            raise UserError(f"{setting} leaves some of the {ranks} ranks without a row. Raise it, or use fewer ranks.")
     for corpus in mixture.corpora:
         corpus.require_fit_for(settings.data)
 

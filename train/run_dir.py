@@ -1,5 +1,6 @@
 """The layout of a run directory, and what may be done to it."""
 
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -137,3 +138,9 @@ class RunDir:
             milestone = falls_on(checkpoint.step, record.settings.checkpoint.keep_every)
             if not milestone and checkpoint not in checkpoints[-keep:] + healthy[-1:]:
                 remove_directory(checkpoint.path)
+
+
+def run_and_step(name: str) -> tuple[RunDir, int | None]:
+    """RUN[@STEP]"""
+    at_step = re.fullmatch(r"(.+)@(\d+)", name)
+    return RunDir(Path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None

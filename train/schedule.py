@@ -3,14 +3,17 @@
 import math
 from bisect import bisect_left
 
-from .settings import Settings, TrainSettings
+from .settings import Phase, Settings
 
 RAMP_STAGES = 8
 
 
 def learning_rate(settings: Settings, step: int) -> float:
-    """For steps from 1 to train.steps. No step has a rate of zero."""
-    peak, schedule, steps = settings.optimizer.lr, settings.schedule, settings.train.steps
+    """For steps from 1 to train.steps; never zero. A phase with a rate of its own runs the schedule afresh."""
+    starts = {phase.steps.start: phase.lr for phase in settings.phases() if phase.lr}
+    first = max(start for start in starts if start <= step)
+    stop = min((start for start in starts if start > step), default=settings.train.steps + 1)
+    peak, schedule, steps, step = starts[first], settings.schedule, stop - first, step - first + 1
     warmup = round(schedule.warmup * steps)
     if step <= warmup:
         return peak * step / warmup
@@ -29,18 +32,31 @@ def mask_rate(settings: Settings, step: int) -> float:
     return first if last is None else first + (last - first) * (step - 1) / max(1, settings.train.steps - 1)
 
 
-def rows_through(train: TrainSettings, step: int) -> int:
-    """The rows of steps 1 to `step`. A ramp climbs from first_batch to global_batch in equal stages."""
-    lacking = train.global_batch - (train.first_batch or train.global_batch)
-    rows = step * train.global_batch
+def rows_through(settings: Settings, step: int) -> int:
+    """The rows of steps 1 to `step`."""
+    return sum(phase_rows(settings, phase, step) for phase in settings.phases())
+
+
+def tokens_through(settings: Settings, step: int) -> int:
+    return sum(phase_rows(settings, phase, step) * phase.seq_len for phase in settings.phases())
+
+
+def phase_rows(settings: Settings, phase: Phase, step: int) -> int:
+    """Its rows up to `step`. In the first phase, a ramp climbs from first_batch to global_batch in equal stages."""
+    train, steps = settings.train, len(phase.steps[: max(0, step + 1 - phase.steps.start)])
+    lacking = train.global_batch - train.first_batch if train.first_batch and phase.number == 1 else 0
+    rows = steps * phase.global_batch
     for stage in range(RAMP_STAGES):
         rise = lacking * (stage + 1) // RAMP_STAGES - lacking * stage // RAMP_STAGES
-        rows -= rise * min(step, int(train.batch_ramp * train.steps * (stage + 1) / RAMP_STAGES))
+        rows -= rise * min(steps, int(train.batch_ramp * train.steps * (stage + 1) / RAMP_STAGES))
     return rows
 
 
-def steps_for(train: TrainSettings, rows: int) -> int:
-    """The fewest train.steps that hold so many rows."""
-    return bisect_left(
-        range(rows + 1), rows, key=lambda steps: rows_through(train.model_copy(update={"steps": steps}), steps)
-    )
+def steps_for(settings: Settings, tokens: int) -> int:
+    """The fewest train.steps that hold so many tokens."""
+
+    def held_by(steps: int) -> int:
+        train = settings.train.model_copy(update={"steps": steps})
+        return tokens_through(settings.model_copy(update={"train": train}), steps)
+
+    return bisect_left(range(tokens + 1), tokens, key=held_by)

@@ -10,18 +10,18 @@ from torch.nn import functional as F
 from ..data.batch import Batch
 from ..data.settings import DataSettings
 from ..data.stream import share
-from ..model.settings import ModelSettings
 from .engine import Engine, new_model
 from .ranks import Ranks
 from .settings import Precision, Settings
 
 _VOCAB, _LENGTH, _TARGETS = 100, 32, 8
+_SMALL = {"layers": 2, "hidden": 64, "heads": 2, "intermediate": 64, "max_positions": _LENGTH, "dropout": 0.0}
 _ALL_REDUCE_BYTES = 64 * 2**20
 
 
 def gradient_error(settings: Settings, precision: Precision, ranks: Ranks) -> float:
     """The largest relative error of ZeRO-2's gradient of any tensor, against plain fp32 PyTorch on one CPU."""
-    small = ModelSettings(arch=settings.model.arch, layers=2, hidden=64, heads=2, intermediate=64)
+    small = settings.model.model_copy(update=_SMALL)
     train = settings.train.model_copy(update={"deepspeed_config": None})
     settings = settings.model_copy(update={"model": small, "train": train, "data": DataSettings()})
     engine = Engine(new_model(settings, _VOCAB), settings, precision, ranks, micro_batch=2)

@@ -1,7 +1,7 @@
 """All settings of a run. Those of the model and the data belong to their packages."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, PositiveInt, field_validator, model_validator
 
@@ -20,7 +20,7 @@ class RunSettings(BaseModel, extra="forbid", frozen=True, serialize_by_alias=Tru
 
 
 class TrainSettings(BaseModel, extra="forbid", frozen=True):
-    steps: int = Field(70_000, ge=1)
+    steps: int = Field(70_000, ge=0)
     global_batch: int = Field(4_096, ge=1, le=2**20)
     first_batch: int | None = Field(None, ge=1)
     batch_ramp: float = Field(0.1, gt=0, le=1)
@@ -64,6 +64,28 @@ class ScheduleSettings(BaseModel, extra="forbid", frozen=True):
     final: float = Field(0.02, ge=0, le=1)
 
 
+class PhaseSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    """A later part of the run. With no share of train.steps there is none."""
+
+    share: float = Field(0.0, ge=0, lt=1)
+    seq_len: int | None = Field(None, ge=8)
+    global_batch: int | None = Field(None, ge=1, le=2**20)
+    lr: float | None = Field(None, gt=0)
+
+
+class Phase(NamedTuple):
+    number: int
+    steps: range
+    seq_len: int
+    global_batch: int
+    lr: float | None  # None goes on with the schedule of the phase before
+
+    def setting(self, key: Literal["seq_len", "global_batch"]) -> str:
+        """The key with its value, as the user would set it."""
+        section = f"phase{self.number}" if self.number > 1 else "data" if key == "seq_len" else "train"
+        return f"{section}.{key}={getattr(self, key)}"
+
+
 class CheckpointSettings(BaseModel, extra="forbid", frozen=True):
     every: int = Field(0, ge=0)
     minutes: float = Field(30, ge=0)
@@ -93,6 +115,8 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     train: TrainSettings = TrainSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    phase2: PhaseSettings = PhaseSettings()
+    phase3: PhaseSettings = PhaseSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     divergence: DivergenceSettings = DivergenceSettings()
     eval: EvalSettings = EvalSettings()
@@ -100,21 +124,57 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     @model_validator(mode="after")
     def _rows_fit_the_positions(self) -> Self:
-        if self.data.seq_len > self.model.max_positions:
-            raise ValueError(
-                f"data.seq_len={self.data.seq_len} is longer than the model's {self.model.max_positions} "
-                f"positions. Lower it, or set model.max_positions={self.data.seq_len}"
-            )
+        if self.phase2.share + self.phase3.share >= 1:
+            raise ValueError("phase2.share and phase3.share leave no steps for the first phase. Lower them")
+        for phase in self.phases():
+            if phase.seq_len > self.model.max_positions:
+                raise ValueError(
+                    f"{phase.setting('seq_len')} is longer than the model's {self.model.max_positions} "
+                    f"positions. Lower it, or set model.max_positions={phase.seq_len}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _there_is_work(self) -> Self:
+        if not self.train.steps and not self.model.init_from:
+            raise ValueError("train.steps=0 only converts a model. Raise it, or name one with model.init_from")
         return self
 
     @model_validator(mode="after")
     def _pairs_have_a_head(self) -> Self:
-        if self.model.modern and self.data.pair_task != "none":
+        if self.data.pair_task != "none" and not (self.model.has_pair_head and self.model.segments > 1):
             raise ValueError(
-                f"model.arch=modern has no segments and no head for data.pair_task={self.data.pair_task}. "
+                f"This model.arch={self.model.arch} has no segments and no head for "
+                f"data.pair_task={self.data.pair_task}. "
                 "Set model.arch=bert or preln, or data.pair_task=none"
             )
         return self
+
+    def phases(self) -> list[Phase]:
+        """The first, and each later one that has a step."""
+        total, later = self.train.steps, (self.phase2, self.phase3)
+        shares_left = [sum(phase.share for phase in later[index:]) for index in range(len(later) + 1)]
+        ends = [max(min(1, total), total - round(share * total)) for share in shares_left]
+        phases = [Phase(1, range(1, ends[0] + 1), self.data.seq_len, self.train.global_batch, self.optimizer.lr)]
+        for index, given in enumerate(later):
+            if steps := range(ends[index] + 1, ends[index + 1] + 1):
+                before = phases[-1]
+                seq_len = given.seq_len or before.seq_len
+                as_many_tokens = max(1, before.global_batch * before.seq_len // seq_len)
+                phases.append(Phase(index + 2, steps, seq_len, given.global_batch or as_many_tokens, given.lr))
+        return phases
+
+    def phase_at(self, step: int) -> Phase:
+        """Step 0 counts as the first phase's, and a step past the end as the last one's."""
+        phases = self.phases()
+        return next((phase for phase in phases if step < phase.steps.stop), phases[-1])
+
+    def data_at(self, step: int) -> DataSettings:
+        return self.data.model_copy(update={"seq_len": self.phase_at(step).seq_len})
+
+    def rows_at(self, seq_len: int, micro_batch: int) -> int:
+        """`micro_batch` counts rows of the first phase. Longer rows go in no more tokens at a time."""
+        return max(1, micro_batch * self.data.seq_len // max(seq_len, self.data.seq_len))
 
     def flat(self) -> dict[str, Any]:
         sections = self.model_dump(mode="json")

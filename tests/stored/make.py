@@ -1,0 +1,58 @@
+"""Store a corpus and two stopped runs in today's formats: python tests/stored/make.py NEW_FOLDER
+
+Run it once for each new format version. What is stored is never made again.
+"""
+
+import json
+import os
+import random
+import shutil
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+from support import metrics, signal_at, train, write_json_lines
+
+from bertforge.data.prepare import prepare_corpus
+from bertforge.data.settings import Preparation, Source
+from bertforge.data.tokenizer import load_tokenizer
+from bertforge.data.wordpiece import train_wordpiece
+from bertforge.launcher.recipe import load_settings
+
+PARTS = (
+    ("The miller", "A heron", "Our neighbour", "Every traveller"),
+    ("watches", "repairs", "remembers", "crosses"),
+    ("the old bridge.", "a narrow boat.", "the river at night.", "中国的河。"),
+)
+COMMON = (
+    "model.layers=2 model.hidden=8 model.heads=2 model.intermediate=8 model.max_positions=32 data.seq_len=16 "
+    "data.workers=0 train.steps=8 train.global_batch=4 train.precision=fp32 optimizer.lr=0.02 eval.every=2 "
+    "log.every=1 phase2.share=0.25 phase2.seq_len=32"
+)
+RUNS = {"modern": "", "bert": "model.arch=bert data.pair_task=nsp data.masking=word"}
+
+
+def main():
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
+    Path("scratch").mkdir()
+    lots = random.Random(0)
+    texts = [" ".join(lots.choice(part) for _ in range(5) for part in PARTS) for _ in range(40)]
+    source = Source((write_json_lines(Path("scratch/text.jsonl"), texts),))
+    train_wordpiece(source, Path("scratch/tokenizer"), 256)
+    preparation = Preparation(0.2, sentences=True, chinese_words=True)
+    prepare_corpus(source, load_tokenizer("scratch/tokenizer"), Path("corpus"), preparation)
+    expected = {}
+    for name, changes in RUNS.items():
+        train(load_settings("tiny", f"{COMMON} {changes} run.dir={name}".split()), faults=[signal_at(3)])
+        train(load_settings("tiny", f"{COMMON} {changes} run.dir=scratch/{name}".split()))
+        shutil.rmtree(f"{name}/.lock")  # it names this machine
+        expected[name] = {field: list(metrics(f"scratch/{name}", field).values()) for field in ("loss", "eval_loss")}
+    Path("expected.json").write_text(json.dumps({"texts": texts, "runs": expected}, indent=1, ensure_ascii=False))
+    shutil.rmtree("scratch")
+
+
+if __name__ == "__main__":
+    main()

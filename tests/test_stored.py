@@ -1,0 +1,41 @@
+"""Corpora and checkpoints as earlier versions wrote them. They must open whole, and are never made again."""
+
+import json
+import shutil
+
+import pytest
+from support import ROOT, metrics, stored, train
+
+from bertforge.data import manifest
+from bertforge.data.corpus import open_corpus
+from bertforge.launcher.recipe import load_settings
+from bertforge.train import checkpoint
+
+FOLDERS = sorted((ROOT / "tests/stored").glob("v*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_todays_formats_are_stored():
+    corpus, saved = FOLDERS[-1] / "corpus/manifest.json", next(FOLDERS[-1].glob("*/checkpoints/*/checkpoint.json"))
+    versions = [json.loads(path.read_bytes())["format_version"] for path in (corpus, saved)]
+    assert versions == [manifest.FORMAT_VERSION, checkpoint.FORMAT_VERSION]
+
+
+def test_the_corpus_holds_its_text(folder):
+    corpus, texts = open_corpus(folder / "corpus"), json.loads((folder / "expected.json").read_bytes())["texts"]
+    corpus.verify()
+    expected = [tuple(corpus.tokenizer().encode(text, add_special_tokens=False).ids) for text in texts]
+    assert sorted(stored(corpus, "train") + stored(corpus, "held_out")) == sorted(expected)
+
+
+@pytest.mark.parametrize("name", ["modern", "bert"])
+def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name):
+    run = folder / name
+    output = train(load_settings(str(run / "config.yaml"), [f"run.dir={run}", f"data.corpus={folder / 'corpus'}"]))
+    assert "resuming after step 3" in output and (run / "export/model.safetensors").exists()
+    for field, values in json.loads((folder / "expected.json").read_bytes())["runs"][name].items():
+        assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4)
