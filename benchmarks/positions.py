@@ -36,14 +36,15 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=1_024)
     parser.add_argument("--rows", type=int, default=8)
     args = parser.parse_args()
+    torch.manual_seed(0)
     source, longer = source_settings(args.model), f"model.max_positions={args.length}"
     old = source.max_positions
     methods = {"Not extended": []}
     if source.modern:
         methods |= {"Base raised": [longer], "Base unchanged": [longer, f"model.rope_base={source.rope_base}"]}
     else:
-        methods |= {f"`{name}`": [longer, f"model.extension={name}"] for name in ("repeat", "interpolate")}
-        methods["Random rows"] = [longer]
+        methods |= {f"`{name}`": [longer, f"model.extension={name}"] for name in ("keep", "interpolate")}
+        methods |= {"Plain copies": [longer], "Random rows": [longer]}
     print(f"| | Rows of {SHORT} | Rows of {args.length:,}, up to {old} | Past {old} |\n" + "|---" * 4 + "|")
     for name, changes in methods.items():
         given = [f"model.init_from={args.model}", f"data.corpus={args.corpus}", f"data.seq_len={SHORT}"]
@@ -51,8 +52,10 @@ def main() -> None:
         mixture = open_mixture(settings.data.corpus)
         model = PretrainingModel(settings.model, mixture.vocabulary.size).eval()
         model.load_state_dict(import_source(settings, mixture)[0])
-        if name == "Random rows":
-            model.encoder.embeddings.positions.weight.data[source.position_offset + old :].normal_(std=INIT_STD)
+        if name in ("Plain copies", "Random rows"):
+            table = model.encoder.embeddings.positions.weight.data[source.position_offset :]
+            copies = table[torch.arange(old, args.length) % old]
+            table[old:] = copies if name == "Plain copies" else INIT_STD * torch.randn_like(copies)
         cells = [f"{losses(model, mixture, SHORT, 4 * args.rows)[0].mean():.3f}", "", ""]
         if changes:
             found, positions = losses(model, mixture, args.length, args.rows)

@@ -12,8 +12,8 @@ from .records import MAX_DOCUMENT_CHARACTERS, Fault, Records, lines, open_text, 
 from .settings import Source
 
 HEADER_WITHIN_LINES = 20
-_SEPARATORS = ",;\t|"
-_NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is text whether it is quoted or not
+SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is text whether it is quoted or not
 
 
 class Header(NamedTuple):
@@ -31,7 +31,7 @@ def read_table(path: Path, source: Source) -> Records:
         if all(isinstance(line, str) and not line.strip() for _, line in top) and len(top) < HEADER_WITHIN_LINES:
             return
         header = _find_header(top, path, source.text_field)
-        for number, cells in _rows(chain(top[header.line :], numbered), header):
+        for number, cells in table_rows(chain(top[header.line :], numbered), header.separator, header.width):
             if isinstance(cells, Fault):
                 yield number, cells
             elif not "".join(cells).strip():
@@ -48,24 +48,24 @@ def _find_header(top: list[tuple[int, str | Fault]], path: Path, asked: str | No
     for number, line in top:
         if isinstance(line, Fault):
             raise UserError(f"{path}, line {number}: {line.problem}")
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             names = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             column, filled = text_column(names, asked), sum(bool(name.strip()) for name in names)
             if isinstance(column, Fault):
                 if filled > (widest[0] if widest else 0):
                     widest = filled, number, column
-            elif len(names) > 1 or separator == _SEPARATORS[-1]:
+            elif len(names) > 1 or separator == SEPARATORS[-1]:
                 above = (str(line).split(separator) for _, line in top[: number - 1])
                 # Below a full row, the name is only a cell that happens to read so.
                 if filled < 2 or not any(sum(bool(cell.strip()) for cell in cells) >= filled for cells in above):
                     return Header(
-                        number, separator if len(names) > 1 else _NO_SEPARATOR, len(names), names.index(column)
+                        number, separator if len(names) > 1 else NO_SEPARATOR, len(names), names.index(column)
                     )
     _, number, fault = widest or (0, 1, Fault("no header."))
     raise UserError(f"{path}, line {number}: {fault.problem} A file with no header needs one, or --format text.")
 
 
-def _rows(numbered: Records, header: Header) -> Iterator[tuple[int, list[str] | Fault]]:
+def table_rows(numbered: Records, separator: str, width: int) -> Iterator[tuple[int, list[str] | Fault]]:
     """A row that cannot be read costs its first line only: the lines that it swallowed are read again."""
     again: deque[tuple[int, str | Fault]] = deque()
     taken: list[tuple[int, str | Fault]] = []
@@ -75,20 +75,20 @@ def _rows(numbered: Records, header: Header) -> Iterator[tuple[int, list[str] | 
             taken.append(entry)
             yield "\n" if isinstance(entry[1], Fault) else entry[1]
 
-    tabs = header.separator == "\t"
+    tabs = separator == "\t"
     while True:
         taken.clear()
         cells: list[str] | Fault
         try:
-            cells = next(csv.reader(feed(), delimiter=header.separator, strict=True, skipinitialspace=not tabs))
+            cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=not tabs))
         except StopIteration:
             return
         except csv.Error as error:
             cells = Fault(f"not a valid row ({error}). Check its quotes, and that it is not too long.")
         number, first = taken[0]
         # Many TSV files know no quoting, so a quotation mark is text and each line is a row.
-        whole_rows = tabs and len(taken) > 1 and all(str(line).count("\t") == header.width - 1 for _, line in taken)
-        if whole_rows or isinstance(cells, Fault):
+        whole_rows = tabs and all(str(line).count("\t") == width - 1 for _, line in taken)
+        if isinstance(cells, Fault) or (whole_rows and (len(taken) > 1 or len(cells) != width)):
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
             if tabs and isinstance(first, str):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from transformers import PreTrainedTokenizerFast
 
 from .cleaning import Cleaning, chinese_extra
-from .terms import pieces_of, plain_backend
+from .terms import pieces_of
+from .tokenizer import plain_backend
 from .words import CHINESE
 
 SAMPLE_CHARACTERS = 10_000_000

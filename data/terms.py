@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerFast
 from .cleaning import NO_CLEANING
 from .errors import UserError
 from .records import Fault, lines, open_text
-from .tokenizer import cleaning_of, record_cleaning
+from .tokenizer import cleaning_of, plain_backend, record_cleaning
 from .words import is_chinese
 
 MOST_TERMS, LONGEST_TERM = 100_000, 100
@@ -39,14 +39,6 @@ def read_terms(path: Path, encoding: str) -> list[str]:
 def pieces_of(tokenizer: Tokenizer, term: str) -> list[int]:
     """As the term stands in running text."""
     return list(tokenizer.encode(term if is_chinese(term).any() else f" {term}", add_special_tokens=False).ids)
-
-
-def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
-    """A copy that cuts nothing off and pads nothing."""
-    backend: Tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    backend.no_truncation()
-    backend.no_padding()
-    return backend
 
 
 def with_terms(tokenizer: PreTrainedTokenizerFast, terms: list[str]) -> tuple[PreTrainedTokenizerFast, list[str]]:

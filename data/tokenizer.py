@@ -8,6 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import is_offline_mode
 from safetensors import SafetensorError
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from .cleaning import NO_CLEANING, Cleaning
@@ -48,6 +49,14 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerFast:
             "Use an encoder's tokenizer, or train one with `bertforge tokenizer`."
         )
     return tokenizer
+
+
+def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
+    """A copy that cuts nothing off and pads nothing."""
+    backend: Tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
 
 
 def cleaning_of(tokenizer: PreTrainedTokenizerFast) -> Cleaning:

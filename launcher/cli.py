@@ -11,15 +11,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
+from pydantic import BaseModel
+
 from ..data.cleaning import UnicodeForm
 from ..data.errors import UserError, suggestion
 from ..data.settings import HELD_OUT_ROWS, HELD_OUT_SHARE, VOCAB_SIZE, Format, TextUnit
+from ..tasks.settings import FinetuneSettings, ReadingSettings
 from . import commands, srun
 from .gpus import GPUS
 from .notices import report_failure
-from .recipe import setting_names, shipped_recipes
+from .recipe import names_in, setting_names, shipped_recipes
 
 Command = Callable[[Namespace], None]
+_EXTRAS = {
+    **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "seqeval", "sklearn"), "tasks"),
+    **dict.fromkeys(("fastapi", "prometheus_client", "uvicorn"), "serve"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -53,6 +60,11 @@ def _run(args: Namespace) -> None:
         args.command(args)
     except (UserError, OSError) as error:
         report_failure(error)
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get(str(error.name).partition(".")[0])) is None:
+            raise
+        report_failure(UserError(f"This needs {error.name}. In the checkout, run: pip install '.[{extra}]'"))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -89,7 +101,7 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     sub.add_argument("--sentences", action="store_true", help="mark sentences, for data.pair_task=nsp or sop")
     sub.add_argument("--chinese-words", action="store_true", help="mark Chinese words, for data.masking=word or span")
     sub.add_argument("--workers", type=_positive, metavar="N", help="default: one for each core")
-    sub.add_argument("--task", type=_task, default=(0, 1), metavar="I/N", help="do share I, from 1, of N commands")
+    _add_share(sub)
 
     sub = add(commands.propose_terms, "list the terms of a text that a tokenizer splits badly")
     _add_inputs(sub, out="FILE")
@@ -123,7 +135,8 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     sub = add(commands.slurm, "write the Slurm scripts, set up for this installation")
     sub.add_argument("--out", type=Path, default=Path("slurm"), metavar="DIR", help="default: %(default)s")
 
-    sub = add(commands.export, "write a run's model as a transformers folder")
+    sub = add(commands.export, "write a run's model, or a LoRA model merged, as a transformers folder")
+    _add_backbone(sub)
     sub.add_argument("run", type=Path, metavar="RUN")
     sub.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -134,8 +147,11 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     sub.add_argument("text", metavar="TEXT")
     sub.add_argument("--top", type=_positive, default=5, metavar="N", help="default: %(default)s")
 
-    sub = add(commands.evaluate, "score a model on a corpus's held-out split, or on a text file")
+    sub = add(commands.evaluate, "score a task's model on a labelled file, or any other on a corpus or text")
     sub.add_argument("model", metavar="MODEL", help=model_help)
+    _add_settings(sub, ReadingSettings())
+    _add_backbone(sub)
+    sub.add_argument("--report", type=Path, metavar="DIR", help="write per-class scores, plots and the worst errors")
     sub.add_argument("--data", dest="inputs", nargs=1, required=True, metavar="CORPUS_OR_FILE")
     sub.add_argument("--seq-len", type=_positive, metavar="N", help="default: as pretrained here, or else 128")
     sub.add_argument(
@@ -143,6 +159,31 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     )
     sub.add_argument("--json", action="store_true")
     _add_text_options(sub)
+
+    sub = add(commands.finetune, "train a model for a task; the same command resumes")
+    sub.add_argument("model", metavar="MODEL", help=model_help)
+    sub.add_argument("--train", required=True, metavar="FILE", help="CSV, TSV, JSON, Parquet, CoNLL or SQuAD")
+    sub.add_argument("--dev", metavar="FILE", help="default: a share of the training rows")
+    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    _add_settings(sub, FinetuneSettings())
+
+    sub = add(commands.predict, "give a fine-tuned model's answer for each row of a file")
+    sub.add_argument("model", metavar="MODEL")
+    sub.add_argument("file", metavar="FILE")
+    sub.add_argument("--out", type=Path, metavar="FILE", help=".csv, .tsv or .jsonl (default: print JSON Lines)")
+    sub.add_argument("--split", default="test", metavar="NAME", help="of a data set (default: %(default)s)")
+    _add_backbone(sub)
+    _add_settings(sub, ReadingSettings())
+
+    sub = add(commands.glue, "fine-tune on GLUE over several seeds, and print the table")
+    sub.add_argument("model", metavar="MODEL", help=model_help)
+    sub.add_argument("--data", default="hf:nyu-mll/glue", metavar="DIR", help="default: %(default)s")
+    sub.add_argument("--tasks", metavar="A,B", help="default: all that are there")
+    sub.add_argument("--seeds", type=_positive, default=3, metavar="N", help="default: %(default)s")
+    sub.add_argument("--checkpoints", action="store_true", help="compare all checkpoints of the run MODEL")
+    sub.add_argument("--out", type=Path, default=Path("runs/glue"), metavar="DIR", help="default: %(default)s")
+    _add_share(sub)
+    _add_settings(sub, FinetuneSettings())
     return parser, subparsers.choices
 
 
@@ -173,8 +214,25 @@ def _add_text_options(parser: ArgumentParser) -> None:
 def _add_training_options(parser: ArgumentParser) -> None:
     parser.add_argument("--ranks", type=_positive, metavar="N", help="default: one for each GPU, or one on the CPU")
     parser.add_argument("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="instead of ds_configs/")
+    _list_settings(parser, setting_names())
+
+
+def _add_settings(parser: ArgumentParser, defaults: BaseModel) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    _list_settings(parser, names_in(defaults))
+
+
+def _list_settings(parser: ArgumentParser, names: list[str]) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "settings:\n" + textwrap.indent(textwrap.fill(" ".join(setting_names()), 78), "  ")
+    parser.epilog = "settings:\n" + textwrap.indent(textwrap.fill(" ".join(names), 78), "  ")
+
+
+def _add_backbone(parser: ArgumentParser) -> None:
+    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="of a light method's model, if it has moved")
+
+
+def _add_share(parser: ArgumentParser) -> None:
+    parser.add_argument("--task", type=_task, default=(0, 1), metavar="I/N", help="do share I, from 1, of N commands")
 
 
 def _encoding(name: str) -> str:

@@ -8,9 +8,12 @@ from functools import partial
 from typing import Any
 
 from ..data.cleaning import Cleaning
+from ..data.errors import UserError
 from ..data.mixture import open_mixture
 from ..data.settings import Preparation, Source
-from .recipe import load_settings, split_arguments
+from ..tasks.settings import FinetuneSettings, ReadingSettings
+from ..tasks.spec import SPEC
+from .recipe import load_sections, load_settings, split_arguments
 from .signals import watch_signals
 
 
@@ -102,6 +105,12 @@ def launched(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    if (args.run / SPEC).exists():
+        from .applying import export_merged
+
+        export_merged(str(args.run), args.backbone, args.out)
+        print(f"Wrote {args.out}, with LoRA's weights merged in. It opens in stock transformers.")
+        return
     from .export import export_run
 
     step = export_run(args.run, args.out, args.step)
@@ -109,15 +118,48 @@ def export(args: Namespace) -> None:
 
 
 def fill_mask(args: Namespace) -> None:
-    from .predict import print_filled_masks
+    from .masked import print_filled_masks
 
     print_filled_masks(args.model, [args.text], args.top)
 
 
 def evaluate(args: Namespace) -> None:
-    from .predict import evaluate
+    from .models import has_task_head
+
+    if has_task_head(args.model):
+        from . import applying
+
+        overrides = [f"data.text={args.text_field}"] * bool(args.text_field) + [f"data.encoding={args.encoding}"]
+        asked = load_sections(ReadingSettings, overrides + args.overrides, "evaluate").data
+        _report(applying.evaluate(args.model, args.backbone, args.inputs[0], asked, args.split, args.report), args.json)
+        return
+    if args.overrides or args.report:
+        raise UserError(f"{args.model} has no head for a task, so it takes no settings and gives no --report.")
+    from .masked import evaluate
 
     _report(evaluate(args.model, _source(args), args.seq_len, args.rows), args.json)
+
+
+def finetune(args: Namespace) -> None:
+    settings = load_sections(FinetuneSettings, args.overrides, "finetune")
+    from .tuning import finetune_files
+
+    _report(finetune_files(args.model, args.train, args.dev, args.out, settings), as_json=False)
+    print(f"The model is in {args.out}, and its report in {args.out / 'report'}.")
+
+
+def predict(args: Namespace) -> None:
+    asked = load_sections(ReadingSettings, args.overrides, "predict").data
+    from .applying import predict
+
+    predict(args.model, args.backbone, args.file, asked, args.split, args.out)
+
+
+def glue(args: Namespace) -> None:
+    from .glue_runs import Plan, run_glue
+
+    tasks = args.tasks.split(",") if args.tasks else []
+    run_glue(Plan(args.model, args.checkpoints, args.data, tasks, args.seeds, args.overrides, args.out), args.task)
 
 
 def _source(args: Namespace) -> Source:

@@ -34,7 +34,7 @@ def demo(settings: Settings, ranks: Ranks) -> None:
     ranks.from_leader(_prepare)
     if not pretrain(settings, ranks) or not ranks.is_leader:
         return
-    from .predict import print_filled_masks
+    from .masked import print_filled_masks
 
     run = RunDir(settings.run.dir)
     print()

@@ -1,12 +1,15 @@
 """Open what the user calls MODEL (a run, a `transformers` folder or a Hub name) as a stock model."""
 
+from pathlib import Path
+
 import torch
 import transformers
-from transformers import AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForMaskedLM, PreTrainedModel, PreTrainedTokenizerFast
 
 from ..data.errors import UserError
 from ..data.tokenizer import describe, load_tokenizer, loading
 from ..model.stock import stock_twin
+from ..tasks.spec import HEADS, PLAN, SPEC
 from ..train.checkpoint import WEIGHTS, Checkpoint, Record, list_checkpoints
 from ..train.run_dir import RunDir, run_and_step
 from .devices import claim_device, gpu_count
@@ -48,6 +51,16 @@ def tokenizer_name(name: str) -> str:
     return str(run.tokenizer) if run.exists() else name
 
 
+def has_task_head(name: str) -> bool:
+    if Path(name, PLAN).exists() or Path(name, SPEC).exists():
+        return True
+    if run_and_step(name)[0].exists():
+        return False
+    with loading(name, "model"):
+        classes = AutoConfig.from_pretrained(name, trust_remote_code=False).architectures
+    return "".join(classes or ()).endswith(tuple(HEADS.values()))
+
+
 def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     found = find_model(name)
     if isinstance(found, Checkpoint):
@@ -70,10 +83,10 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
                 "Use a model that was saved with its masked-language head."
             )
         tokenizer = load_tokenizer(found)
-    return model.eval().to(_best_device()), tokenizer
+    return model.eval().to(best_device()), tokenizer
 
 
-def _best_device() -> torch.device:
+def best_device() -> torch.device:
     try:
         return claim_device(0, gpu_count())
     except UserError as error:

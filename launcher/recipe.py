@@ -33,8 +33,12 @@ def shipped_recipes() -> list[str]:
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
+def names_in(settings: BaseModel) -> list[str]:
+    return [f"{section}.{key}" for section, keys in settings.model_dump().items() for key in keys]
+
+
 def setting_names() -> list[str]:
-    names = list(Settings.model_validate({"run": {"dir": "."}}).flat())
+    names = names_in(Settings.model_validate({"run": {"dir": "."}}))
     after = names.index("train.steps") + 1
     return [*names[:after], "train.tokens", "train.epochs", *names[after:]]  # resolved to train.steps on loading
 
@@ -46,7 +50,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
     return None, list(arguments)
 
 
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+def _parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     changes = {}
     for override in overrides:
         name, equals, value = override.partition("=")
@@ -56,7 +60,7 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     return changes
 
 
-def require_known(names: Iterable[str], known: list[str], command: str) -> None:
+def _require_known(names: Iterable[str], known: list[str], command: str) -> None:
     for name in names:
         if name not in known:
             same_key = [full for full in known if full.split(".")[1] == name.split(".")[-1]]
@@ -64,7 +68,7 @@ def require_known(names: Iterable[str], known: list[str], command: str) -> None:
             raise UserError(f"There is no setting {name}.{hint or f' `bertforge {command} --help` lists them.'}")
 
 
-def validated(kind: type[Sections], values: dict[str, Any]) -> Sections:
+def _validated(kind: type[Sections], values: dict[str, Any]) -> Sections:
     sections: dict[str, dict[str, Any]] = {}
     for name, value in values.items():
         section, key = name.split(".")
@@ -77,10 +81,17 @@ def validated(kind: type[Sections], values: dict[str, Any]) -> Sections:
         raise UserError("\n".join(map(_explain, reversed(problems.values())))) from error
 
 
+def load_sections(kind: type[Sections], overrides: Sequence[str], command: str) -> Sections:
+    """For commands whose settings are defaults and overrides, with no recipe."""
+    values = _parse_overrides(overrides)
+    _require_known(values, names_in(kind()), command)
+    return _validated(kind, values)
+
+
 def load_settings(recipe: str, overrides: Sequence[str]) -> Settings:
-    changes = parse_overrides(overrides)
+    changes = _parse_overrides(overrides)
     values = _overridden(_read_recipe(recipe), changes)
-    require_known(values, setting_names(), "pretrain")
+    _require_known(values, setting_names(), "pretrain")
     for name, value in values.items():
         if value == _REQUIRED:
             raise UserError(f"The recipe {recipe} needs {name}. Add it to the command, as {name}=...")
@@ -94,11 +105,11 @@ def load_settings(recipe: str, overrides: Sequence[str]) -> Settings:
     values.setdefault("run.dir", Path("runs", f"{Path(recipe).stem}-{corpus_name}"))
     if values.get("model.init_from"):
         values |= _following_the_source(values, changes)
-    settings = validated(Settings, values)
+    settings = _validated(Settings, values)
     if tokens is None and epochs is None:
         return settings
     budget = _token_count(tokens) if epochs is None else _epoch_tokens(epochs, settings)
-    return validated(Settings, values | {"train.steps": steps_for(settings, budget)})
+    return _validated(Settings, values | {"train.steps": steps_for(settings, budget)})
 
 
 def _overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +126,7 @@ def _following_the_source(values: dict[str, Any], changes: dict[str, Any]) -> di
     # The model's own section cannot be judged yet, and must not get in the way of the others.
     others = {name: value for name, value in values.items() if not name.startswith("model.")}
     stand_in = {"model.init_from": "source", "model.arch": "bert", "model.max_positions": MOST_POSITIONS}
-    planned = validated(Settings, others | stand_in)
+    planned = _validated(Settings, others | stand_in)
     given = {name.removeprefix("model."): value for name, value in values.items() if name.startswith("model.")}
     typed = {name.removeprefix("model.") for name in changes if name.startswith("model.")}
     return {f"model.{key}": value for key, value in inherited_settings(planned, given, typed).items()}

@@ -10,8 +10,8 @@ from ..data.files import new_directory, replace_text, require_vacant
 from ..data.sample import sample_documents
 from ..data.settings import Source
 from ..data.term_search import SAMPLE_CHARACTERS, propose_terms
-from ..data.terms import LIST_HEADER, plain_backend, read_terms, with_terms
-from ..data.tokenizer import cleaning_of, load_tokenizer, record_cleaning
+from ..data.terms import LIST_HEADER, read_terms, with_terms
+from ..data.tokenizer import cleaning_of, load_tokenizer, plain_backend, record_cleaning
 from .models import tokenizer_name
 
 SHOWN = 15

@@ -1,5 +1,6 @@
 """From a stock model's configuration and tensors to ours, and from there to more tokens and more positions."""
 
+import cmath
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, get_args
 
@@ -111,6 +112,17 @@ def grow(
 
 
 def extended(table: Tensor, length: int, method: Extension) -> Tensor:
-    if method == "repeat" or length == len(table):
-        return table[torch.arange(length) % len(table)]
-    return F.interpolate(table.T[None], size=length, mode="linear", align_corners=True)[0].T.contiguous()
+    if method == "interpolate" and length > len(table):
+        return F.interpolate(table.T[None], size=length, mode="linear", align_corners=True)[0].T.contiguous()
+    # A learned table is much like a sum of waves. With the phases of all of them turned by one angle, neighbours
+    # still know each other, and no row is mistaken for the one that it came from, as it would be in a plain copy.
+    mean = table.mean(dim=0)
+    waves = torch.fft.rfft(table - mean, dim=0)
+    turns = (cmath.exp(2j * cmath.pi * _far_from_those_before(copy)) for copy in range(1, -(-length // len(table))))
+    return torch.cat([table, *(mean + torch.fft.irfft(waves * turn, len(table), dim=0) for turn in turns)])[:length]
+
+
+def _far_from_those_before(number: int) -> float:
+    """1/2, 1/4, 3/4, 1/8, ..."""
+    bits = f"{number:b}"
+    return int(bits[::-1], 2) / (1 << len(bits))

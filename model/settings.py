@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 Arch = Literal["bert", "preln", "modern", "roberta", "xlm-roberta"]
-Extension = Literal["repeat", "interpolate"]
+Extension = Literal["keep", "interpolate"]
 Checkpointing = Literal["none", "selective", "full"]
 
 LOCAL_RADIUS = 64
@@ -22,7 +22,7 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     intermediate: int = Field(2_048, ge=1, le=65_536)
     max_positions: int = Field(512, ge=8, le=MOST_POSITIONS)
     dropout: float = Field(0.0, ge=0, lt=1)
-    extension: Extension = "repeat"
+    extension: Extension = "keep"
     rope_base: float = Field(160_000.0, gt=1)
     local_rope_base: float = Field(10_000.0, gt=1)
     norm_eps: float | None = Field(None, gt=0)

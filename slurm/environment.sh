@@ -8,3 +8,12 @@ if ! command -v bertforge >/dev/null; then
     echo "Error: bertforge is not installed. Run 'make setup' in the checkout, or set PATH in $scripts/site.sh." >&2
     exit 1
 fi
+
+# This task of a job array, as I/N.
+array_share() {
+    if ((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1 != SLURM_ARRAY_TASK_COUNT)); then
+        echo "Error: the array needs consecutive numbers, as in --array=1-8. Finished work is not repeated." >&2
+        return 1
+    fi
+    echo "$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN + 1))/$SLURM_ARRAY_TASK_COUNT"
+}

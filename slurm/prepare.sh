@@ -16,10 +16,5 @@ task=${SLURM_ARRAY_JOB_ID:?submit this script with sbatch}_$SLURM_ARRAY_TASK_ID
 until submitted=$(squeue --noheader --jobs="$task" --format=%o) || ((SECONDS > 120)); do sleep 5; done
 # shellcheck source=slurm/environment.sh
 source "$(dirname "${submitted%%.sh *}")/environment.sh"
-
-if ((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1 != SLURM_ARRAY_TASK_COUNT)); then
-    echo "Error: the array needs consecutive numbers, as in --array=1-8. Finished work is not repeated." >&2
-    exit 1
-fi
-share=$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN + 1))/$SLURM_ARRAY_TASK_COUNT
+share=$(array_share) || exit
 exec bertforge prepare --task "$share" --workers "${SLURM_CPUS_PER_TASK:-1}" "$@"

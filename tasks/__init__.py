@@ -1,1 +1,1 @@
-"""Prediction and scoring with stock `transformers` models."""
+"""Fine-tuning, prediction and scoring with stock `transformers` models."""

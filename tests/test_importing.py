@@ -236,8 +236,9 @@ def test_new_terms_start_from_their_pieces_and_export(tmp_path, tokenizer, sourc
 def test_learned_positions_grow(tmp_path, tokenizer, corpus, name, offset):
     source = save_random(tmp_path / "source", tokenizer, name, max_position_embeddings=160 + offset)
     old = imported(source, corpus)[0][POSITIONS][offset:]
-    repeated = imported(source, corpus, "data.seq_len=400 model.extension=repeat")[0][POSITIONS][offset:]
-    assert torch.equal(repeated, torch.cat((old, old, old[:80])))
+    first, second, third = imported(source, corpus, "data.seq_len=400")[0][POSITIONS][offset:].split(160)
+    assert torch.equal(first, old) and len(third) == 80 and not torch.allclose(third, old[:80], atol=0.01)
+    torch.testing.assert_close(second, 2 * old.mean(dim=0) - old)  # turned by half a circle
     stretched = imported(source, corpus, "model.max_positions=319 model.extension=interpolate")[0][POSITIONS][offset:]
     torch.testing.assert_close((stretched[::2], stretched[1::2]), (old, (old[:-1] + old[1:]) / 2))
 

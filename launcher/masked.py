@@ -1,4 +1,4 @@
-"""`bertforge fill-mask` and `bertforge evaluate`."""
+"""`bertforge fill-mask` and `bertforge evaluate` for a masked language model."""
 
 import tempfile
 from pathlib import Path

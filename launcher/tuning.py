@@ -1,0 +1,88 @@
+"""`bertforge finetune`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..data.errors import UserError
+from ..tasks.examples import TaskFile
+from ..tasks.files import read_task
+from ..tasks.finetune import Job, finetune, require_ours
+from ..tasks.settings import FileSettings, FinetuneSettings
+from ..train.hardware import choose_precision, native_precisions
+from ..train.lock import RunLock
+from ..train.run_dir import run_and_step
+from .devices import keep_freed_memory
+from .export import export_run
+from .models import best_device, find_model
+from .notices import warn
+
+
+def read_aloud(name: str, asked: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
+    file = read_task(name, asked, labelled, split)
+    warn("\n".join(file.notes))
+    return file
+
+
+def finetune_files(model: str, train: str, dev: str | None, out: Path, settings: FinetuneSettings) -> dict[str, Any]:
+    require_ours(out)
+    examples = read_aloud(train, settings.data)
+    asked = settings.data.model_copy(update={"task": examples.kind})
+    return finetune_examples(
+        model, examples, read_aloud(dev, asked, split="validation") if dev else None, out, settings
+    )
+
+
+def finetune_examples(
+    model: str, train: TaskFile, dev: TaskFile | None, out: Path, settings: FinetuneSettings, lasting: bool = True
+) -> dict[str, Any]:
+    """A result that is not `lasting` may rest on a backbone that is not."""
+    device = best_device()
+    if device.type == "cpu":
+        keep_freed_memory()
+    precision = settings.train.precision
+    if precision == "auto" or device.type == "cuda":
+        precision = choose_precision(precision, [native_precisions(device)])
+    elif precision == "fp16":
+        raise UserError("train.precision=fp16 needs a GPU for fine-tuning. Use bf16 or fp32.")
+    settings = settings.model_copy(update={"train": settings.train.model_copy(update={"precision": precision})})
+    with stock_folder(model, lasting and settings.method.light) as (folder, identity), _holding(out):
+        return finetune(Job(folder, identity, train, dev, out, settings, device, warn))
+
+
+@contextmanager
+def stock_folder(name: str, lasting: bool) -> Iterator[tuple[str, str]]:
+    """What `from_pretrained` takes, and a name that will mean the same weights later."""
+    found, run = find_model(name), run_and_step(name)[0]
+    if isinstance(found, str):
+        yield found, str(Path(found).resolve()) if Path(found).exists() else found
+        return
+    identity = f"{run.path.resolve()}@{found.step}"
+    if found.step == found.record().settings.train.steps and run.export.exists():
+        yield str(run.export), identity
+    elif lasting:
+        raise UserError(
+            f"This method's result needs its backbone for good, and a run removes old checkpoints. Start from an "
+            f"export:\n  bertforge export {run.path} --step {found.step} --out DIR"
+        )
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            export_run(run.path, Path(scratch, "model"), found.step)
+            yield str(Path(scratch, "model")), identity
+
+
+@contextmanager
+def _holding(out: Path) -> Iterator[None]:
+    require_ours(out)
+    try:
+        with closing(RunLock(out)) as lock:
+            lock.acquire()
+            yield
+    finally:
+        with suppress(OSError):  # a refusal leaves no folder, and a finished model no lock
+            for released in out.glob(".lock/*.released"):
+                released.unlink()
+            (out / ".lock").rmdir()
+            out.rmdir()

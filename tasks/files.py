@@ -1,0 +1,144 @@
+"""From a task file to its examples. No row is dropped: one that cannot be used is an error."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..data.errors import UserError
+from ..data.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, text_of
+from .columns import AMOUNTS, Columns, find_columns, folded, is_name
+from .examples import Answer, Example, TaskFile, as_bio, located, marks_entities, tagged
+from .rows import Row, read_rows
+from .settings import FileSettings, Kind
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
+    """`split` is for a data set of the Hub."""
+    rows = read_rows(name, asked.encoding, partial(is_name, asked=asked), labelled, split)
+    if not rows:
+        raise UserError(f"{name} has no rows.")
+    columns = find_columns(name, rows, asked, labelled)
+    kind = (asked.task or _kind(name, rows, columns.label)) if columns.label else None
+    examples = []
+    for row in rows:
+        try:
+            examples.append(_example(row, columns, kind))
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
+            raise UserError(f"{name}, {row.place}: {problem}. Mend or remove it.") from error
+    roles = ", ".join(f"{role}: {column}" for role, column in columns._asdict().items() if column)
+    notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} ({roles})."]
+    if kind == "classification":
+        examples = _with_one_spelling(examples, notes)
+    elif kind == "tagging" and marks_entities({tag for example in examples for tag in example.tags or ()}):
+        examples = [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
+    elif kind == "qa" and (moved := sum(map(partial(_moved, columns), rows, examples))):
+        notes.append(f"{moved:,} answers are not at their answer_start, and are taken from the nearest place.")
+    return TaskFile(kind, examples, notes)
+
+
+def _kind(name: str, rows: list[Row], column: str) -> Kind:
+    values = [value for row in rows if (value := row.cells.get(column)) is not None and str(value).strip()]
+    if folded(column) in ("answer", "answers") and any("context" in folded(other) for other in rows[0].cells):
+        return "qa"
+    if values and isinstance(values[0], list):
+        return "tagging"
+    numbers = [number for value in values if (number := _number(value)) is not None]
+    if not all(map(float.is_integer, numbers)) and 2 * len(numbers) > len(values):
+        return "regression"
+    if numbers and len(numbers) == len(values) and folded(column) in AMOUNTS and len(set(numbers)) > 2:
+        raise UserError(
+            f"In {name}, the whole numbers in {column} may be classes or amounts. "
+            "Say which, with data.task=classification or data.task=regression."
+        )
+    return "classification"
+
+
+def _example(row: Row, columns: Columns, kind: Kind | None) -> Example:
+    for column in filter(None, columns):
+        if column not in row.cells:
+            raise ValueError(f"it has no {column}")
+    text, target = row.cells[columns.text], row.cells.get(columns.label or "")
+    if kind == "tagging" or (isinstance(text, list) and kind is None):
+        words = list(map(_text, text)) if isinstance(text, list) else _text(text).split()
+        tags = None if kind is None else list(map(_label, target.split() if isinstance(target, str) else target or ()))
+        if tags is not None and len(tags) != len(words):
+            raise ValueError(f"it has {len(words)} words and {len(tags)} tags")
+        return tagged(words, tags, row.place)
+    pair = None if columns.pair is None else _text(row.cells[columns.pair])
+    example = Example(_text(text), pair, place=row.place)
+    if kind == "qa":
+        if pair is None:
+            raise ValueError("a question needs a context, which data.pair=NAME names")
+        answers = (located(answer, pair, start or 0) for answer, start in _answers(row, columns))
+        return replace(example, answers=tuple(answers))
+    if kind == "regression":
+        if _THOUSANDS.fullmatch(str(target).strip()):
+            raise ValueError(f"{target} may have a decimal comma or a thousands separator, so write it with a point")
+        if (number := _number(target)) is None:
+            raise ValueError(f"{str(target)[:40]!r} is not a number")
+        return replace(example, label=number)
+    return replace(example, label=_label(target)) if kind else example
+
+
+def _text(value: object) -> str:
+    text = text_of(str(value) if isinstance(value, int | float) else value, "")
+    if not isinstance(text, str):
+        raise ValueError(f"its text is a {type(value).__name__}, and data.text=NAME names another column")
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise ValueError(TOO_LONG.removesuffix("."))
+    return text
+
+
+def _number(value: object) -> float | None:
+    written = str(value).strip()
+    number = float(written.replace(",", ".")) if _NUMBER.fullmatch(written) else math.nan
+    return number if math.isfinite(number) else None
+
+
+def _label(value: object) -> str:
+    if value is None or not str(value).strip() or value != value:  # the last is NaN
+        raise ValueError("it has no label")
+    if isinstance(value, list | dict):
+        raise ValueError("it has several labels, and a class is one")
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", _text(str(value)).strip())  # spreadsheets write 1 as 1.0
+
+
+def _answers(row: Row, columns: Columns) -> list[Answer]:
+    """In SQuAD's layout, that of `datasets`, or one answer in a cell."""
+    given: Any = row.cells[columns.label or ""]
+    if isinstance(given, dict):
+        texts = given["text"] if isinstance(given["text"], list) else [given["text"]]
+        starts = given.get("answer_start", [None] * len(texts))
+        found = list(zip(texts, starts if isinstance(starts, list) else [starts], strict=True))
+    elif isinstance(given, list):
+        found = [(one["text"], one.get("answer_start")) if isinstance(one, dict) else (one, None) for one in given]
+    else:
+        found = [(given, row.cells.get("answer_start"))]
+    return [
+        Answer(_text(text), None if (number := _number(start)) is None else max(0, int(number)))
+        for text, start in found
+        if _text(text).strip()
+    ]
+
+
+def _moved(columns: Columns, row: Row, example: Example) -> int:
+    pairs = zip(_answers(row, columns), example.answers or (), strict=True)
+    return sum(None not in (given.start, found.start) and given.start != found.start for given, found in pairs)
+
+
+def _with_one_spelling(examples: list[Example], notes: list[str]) -> list[Example]:
+    """Labels that differ only in case are one, in its commonest spelling."""
+    counts = Counter(str(example.label) for example in examples)
+    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    if rarer := sorted(counts.keys() - spelling.values()):
+        notes.append(
+            "Read as the same label: " + ", ".join(f"{spelling[one.casefold()]} and {one}" for one in rarer[:5]) + "."
+        )
+    return [replace(example, label=spelling[str(example.label).casefold()]) for example in examples]

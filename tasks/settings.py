@@ -1,0 +1,80 @@
+"""Settings for reading a task's files and for fine-tuning."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Kind = Literal["classification", "regression", "tagging", "qa"]
+MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
+
+RATES: dict[MethodName, float] = {"full": 5e-5, "unfreeze": 1e-4, "lora": 1e-3, "adapter": 1e-3, "prompt": 1e-2}
+
+
+class _Section(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    pass
+
+
+class RunSettings(_Section, frozen=True):
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class FileSettings(_Section, frozen=True):
+    """What cannot be told from a file. Columns go by name, or by number from 1 where there is no header."""
+
+    task: Kind | None = None
+    text: str | None = None
+    pair: str | None = None
+    label: str | None = None
+    encoding: str = "utf-8"
+
+
+class WindowSettings(_Section, frozen=True):
+    length: int | None = Field(None, ge=16)
+    overlap: float = Field(1 / 3, ge=0, le=0.75)
+
+
+class MethodSettings(_Section, frozen=True):
+    name: MethodName = "full"
+    rank: int = Field(8, ge=1, le=1_024)
+    bottleneck: int = Field(64, ge=1, le=4_096)
+    prompt_tokens: int = Field(20, ge=1, le=256)
+
+    @property
+    def light(self) -> bool:
+        """The backbone stays as it is."""
+        return self.name not in ("full", "unfreeze")
+
+
+class TrainSettings(_Section, frozen=True):
+    epochs: int = Field(3, ge=1, le=10_000)
+    batch: int = Field(32, ge=1)
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    dev_share: float = Field(0.1, gt=0, lt=1)
+    keep: Literal["best", "last"] = "best"
+
+
+class OptimizerSettings(_Section, frozen=True):
+    lr: float | None = Field(None, gt=0)
+    head_lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    warmup: float = Field(0.1, ge=0, lt=1)
+
+
+class AugmentSettings(_Section, frozen=True):
+    share: float | None = Field(None, ge=0, le=1)
+    typos: float = Field(0.15, ge=0, le=1)
+    synonyms: Path | None = None
+
+
+class ReadingSettings(_Section, frozen=True):
+    data: FileSettings = FileSettings()
+
+
+class FinetuneSettings(ReadingSettings, frozen=True):
+    run: RunSettings = RunSettings()
+    window: WindowSettings = WindowSettings()
+    method: MethodSettings = MethodSettings()
+    train: TrainSettings = TrainSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    augment: AugmentSettings = AugmentSettings()

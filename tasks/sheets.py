@@ -1,0 +1,43 @@
+"""Write rows for a spreadsheet, in which text stays text."""
+
+import csv
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .examples import Example
+from .settings import Kind
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def inputs_of(example: Example, kind: Kind) -> dict[str, str]:
+    if example.pair is None:
+        return {"text": example.text}
+    return dict(
+        zip(
+            ("question", "context") if kind == "qa" else ("text", "text_pair"),
+            (example.text, example.pair),
+            strict=True,
+        )
+    )
+
+
+def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ",") -> None:
+    # Without the byte-order mark, Excel garbles all but ASCII.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        # All in quotes, since a spreadsheet that splits at semicolons would else find a formula after one.
+        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([rows[0]] if rows else [])
+        writer.writerows(map(_cell, row.values()) for row in rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value

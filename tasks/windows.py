@@ -1,0 +1,100 @@
+"""Cut examples of any length into overlapping windows that a model can take."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import itemgetter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerFast
+
+from ..data.tokenizer import cleaning_of, plain_backend
+from .examples import Example, Span
+from .spec import Spec
+
+
+class Window(NamedTuple):
+    ids: list[int]
+    segments: list[int]
+    tokens: range  # those that it holds of the text that is pointed into: a tagged text, or a question's context
+    first: int  # the place in `ids` of the first of them
+
+
+class Encoded(NamedTuple):
+    windows: list[Window]
+    offsets: list[Span]  # of each token of the text that is pointed into
+
+    def tokens_of(self, span: Span) -> range:
+        return range(
+            bisect_right(self.offsets, span[0], key=itemgetter(1)),
+            bisect_left(self.offsets, span[1], key=itemgetter(0)),
+        )
+
+
+class Windows:
+    """To it, "[SEP]" in a text is only text."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: Spec) -> None:
+        self._spec, self._cleaning, self._pad = spec, cleaning_of(tokenizer), tokenizer.pad_token_id
+        self._backend = plain_backend(tokenizer)
+        self._backend.encode_special_tokens = True
+        self._templates = {1: self._template(None), 2: self._template("b")}
+
+    def encode(self, example: Example) -> Encoded:
+        sides = [self._tokenize(text) for text in (example.text, example.pair) if text is not None]
+        template = self._templates[len(sides)]
+        room = self._spec.window - sum(side is None for side, _, _ in template)
+        lengths = [len(ids) for ids, _ in sides]
+        # The shorter of two texts stays whole if it takes no more than half.
+        rooms = [room] if len(sides) == 1 else [room - min(other, (room + 1) // 2) for other in reversed(lengths)]
+        cuts = [self._cut(length, own) for length, own in zip(lengths, rooms, strict=True)]
+        windows, count = [], max(map(len, cuts))
+        for number in range(count):
+            parts = [cut[number * len(cut) // count] for cut in cuts]
+            ids: list[int] = []
+            segments: list[int] = []
+            for side, token, segment in template:
+                piece = [token] if side is None else sides[side][0][parts[side].start : parts[side].stop]
+                if side is not None:
+                    first = len(ids)
+                ids += piece
+                segments += [segment] * len(piece)
+            windows.append(Window(ids, segments, parts[-1], first))
+        return Encoded(windows, sides[-1][1])
+
+    def padded(self, windows: Sequence[Window]) -> dict[str, Tensor]:
+        width = max(len(window.ids) for window in windows)
+        lacking = [width - len(window.ids) for window in windows]
+        rows = list(zip(windows, lacking, strict=True))
+        return {
+            "input_ids": torch.tensor([window.ids + [self._pad] * count for window, count in rows]),
+            "token_type_ids": torch.tensor([window.segments + [0] * count for window, count in rows]),
+            "attention_mask": torch.tensor([[1] * (width - count) + [0] * count for count in lacking]),
+        }
+
+    def _template(self, pair: str | None) -> list[tuple[int | None, int, int]]:
+        """The tokenizer's own layout: for each special token or text, which text it is, the id and the segment."""
+        probe = self._backend.encode("a", pair)
+        slots = list(zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True))
+        return [slot for at, slot in enumerate(slots) if slot[0] is None or not at or slots[at - 1][0] != slot[0]]
+
+    def _tokenize(self, text: str) -> tuple[list[int], list[Span]]:
+        cleaned = self._cleaning(text)
+        if len(cleaned) == len(text) or self._spec.kind not in ("tagging", "qa"):
+            encoding = self._backend.encode(cleaned, add_special_tokens=False)
+            return encoding.ids, encoding.offsets
+        # Spans must point into the user's own text.
+        characters = list(map(self._cleaning, text))
+        ends = list(accumulate(map(len, characters)))
+        encoding = self._backend.encode("".join(characters), add_special_tokens=False)
+        return encoding.ids, [(bisect_right(ends, a), bisect_left(ends, b) + 1) for a, b in encoding.offsets]
+
+    def _cut(self, length: int, room: int) -> list[range]:
+        """Full windows, evenly spread."""
+        if length <= room:
+            return [range(length)]
+        gaps = math.ceil((length - room) / max(1, room - round(self._spec.overlap * room)))
+        return [range(start, start + room) for start in ((length - room) * gap // gaps for gap in range(gaps + 1))]

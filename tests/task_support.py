@@ -1,0 +1,62 @@
+"""Tiny encoders, and tasks that they can learn in a second."""
+
+import json
+import random
+
+import torch
+import transformers
+
+FILLER = "the list of a name is in this object and that value for each function".split()  # noqa: SIM905
+COLOURS = {"warm": "red", "cold": "blue", "=plain": "grey"}
+QUICK = "train.batch=16 optimizer.lr=3e-3 optimizer.head_lr=1e-2 train.precision=fp32"
+
+
+def save_encoder(folder, tokenizer, name="BertModel", seed=0, **changes):
+    torch.manual_seed(seed)
+    kind = getattr(transformers, name)
+    config = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config |= {"intermediate_size": 48, "max_position_embeddings": 64, "pad_token_id": 0}
+    if name.startswith("Modern"):
+        config |= {"cls_token_id": 2, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
+    kind(kind.config_class(**config | changes)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def filler(lots, count=None):
+    return lots.choices(FILLER, k=lots.randint(1, 5) if count is None else count)
+
+
+def task_rows(task, count=200, seed=0, lead=None):
+    """Each has a colour among other words, `lead` of them before it."""
+    lots, rows = random.Random(seed), []
+    for _ in range(count):
+        label, before, after = lots.choice(list(COLOURS)), filler(lots, lead), filler(lots)
+        text = " ".join([*before, COLOURS[label], *after])
+        answer = {"text": [COLOURS[label]], "answer_start": [len(" ".join(before)) + 1]}
+        tags = ["O"] * len(before) + [f"B-{label}"] + ["O"] * len(after)
+        rows.append(
+            {
+                "classification": {"text": text, "label": label},
+                "pairs": {"sentence1": "which one", "sentence2": text, "label": label},
+                "regression": {"text": text, "score": list(COLOURS).index(label) + 0.5},
+                "tagging": {"tokens": text.split(), "tags": tags},
+                "qa": {"question": "which one", "context": text, "answers": answer},
+            }[task]
+        )
+    return rows
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def tune(cli, model, train, out, changes=""):
+    status, output = cli("finetune", model, "--train", train, "--out", out, *QUICK.split(), *changes.split())
+    assert status == 0, output
+    return output
+
+
+def json_lines(output):
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
