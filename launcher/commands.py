@@ -4,6 +4,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..data.cleaning import Cleaning
 from ..data.errors import UserError
 from ..data.mixture import open_mixture
 from ..data.settings import Preparation, Source
+from ..serve.settings import ServeSettings
 from ..tasks.settings import FinetuneSettings, ReadingSettings
 from ..tasks.spec import SPEC
 from .recipe import load_sections, load_settings, split_arguments
@@ -160,6 +162,39 @@ def glue(args: Namespace) -> None:
 
     tasks = args.tasks.split(",") if args.tasks else []
     run_glue(Plan(args.model, args.checkpoints, args.data, tasks, args.seeds, args.overrides, args.out), args.task)
+
+
+def serve(args: Namespace) -> None:
+    from .serving import serve
+
+    options = {field.name: getattr(args, field.name) for field in fields(ServeSettings) if field.name in args}
+    token, admin_token = os.environ.get("BERTFORGE_TOKEN"), os.environ.get("BERTFORGE_ADMIN_TOKEN")
+    serve(args.model, args.backbone, args.reset, ServeSettings(**options, token=token, admin_token=admin_token))
+
+
+def review(args: Namespace) -> None:
+    from .improving import Task
+
+    Task(args.state, args.task).review(args.rows, args.out)
+
+
+def approve(args: Namespace) -> None:
+    from .improving import Task
+
+    Task(args.state, args.task).approve(args.sheet, args.encoding)
+
+
+def report(args: Namespace) -> None:
+    from .improving import Task
+
+    Task(args.state, args.task).report(args.days, args.threshold, args.out)
+
+
+def update(args: Namespace) -> None:
+    from .improving import Task
+
+    folder = ServeSettings(state=args.state, models=args.models).models_folder
+    Task(args.state, args.task).update(args.train, args.dev, args.overrides, folder)
 
 
 def _source(args: Namespace) -> Source:

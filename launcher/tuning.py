@@ -1,5 +1,6 @@
 """`bertforge finetune`."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -36,10 +37,17 @@ def finetune_files(model: str, train: str, dev: str | None, out: Path, settings:
 
 
 def finetune_examples(
-    model: str, train: TaskFile, dev: TaskFile | None, out: Path, settings: FinetuneSettings, lasting: bool = True
+    model: str,
+    train: TaskFile,
+    dev: TaskFile | None,
+    out: Path,
+    settings: FinetuneSettings,
+    lasting: bool = True,
+    backbone: str | None = None,
 ) -> dict[str, Any]:
     """A result that is not `lasting` may rest on a backbone that is not."""
     device = best_device()
+    os.environ.setdefault("DS_ACCELERATOR", device.type)  # the Trainer imports DeepSpeed, which else warns
     if device.type == "cpu":
         keep_freed_memory()
     precision = settings.train.precision
@@ -49,7 +57,7 @@ def finetune_examples(
         raise UserError("train.precision=fp16 needs a GPU for fine-tuning. Use bf16 or fp32.")
     settings = settings.model_copy(update={"train": settings.train.model_copy(update={"precision": precision})})
     with stock_folder(model, lasting and settings.method.light) as (folder, identity), _holding(out):
-        return finetune(Job(folder, identity, train, dev, out, settings, device, warn))
+        return finetune(Job(folder, identity, train, dev, out, settings, device, warn, backbone))
 
 
 @contextmanager

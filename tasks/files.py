@@ -129,8 +129,9 @@ def _answers(row: Row, columns: Columns) -> list[Answer]:
 
 
 def _moved(columns: Columns, row: Row, example: Example) -> int:
-    pairs = zip(_answers(row, columns), example.answers or (), strict=True)
-    return sum(None not in (given.start, found.start) and given.start != found.start for given, found in pairs)
+    context = example.pair or ""
+    given = (answer for answer in _answers(row, columns) if answer.start is not None)
+    return sum(text in context and not context.startswith(text, start) for text, start in given)
 
 
 def _with_one_spelling(examples: list[Example], notes: list[str]) -> list[Example]:

@@ -40,6 +40,7 @@ class Job(NamedTuple):
     settings: FinetuneSettings
     device: torch.device
     say: Callable[[str], None]
+    backbone: str | None = None  # of a light model that trains on, if it has moved
 
 
 def require_ours(out: Path) -> None:
@@ -162,7 +163,7 @@ def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[
             f"{job.model} holds weights of method.name={known.method.name}, and trains on only with its own method "
             f"and labels. Start from its backbone, {known.backbone.name}."
         )
-    return open_task_model(job.model, job.device), examples
+    return open_task_model(job.model, job.device, job.backbone), examples
 
 
 def _labels(file: TaskFile) -> list[str]:

@@ -8,7 +8,11 @@ from pydantic import BaseModel, Field
 Kind = Literal["classification", "regression", "tagging", "qa"]
 MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
 
-RATES: dict[MethodName, float] = {"full": 5e-5, "unfreeze": 1e-4, "lora": 1e-3, "adapter": 1e-3, "prompt": 1e-2}
+
+def usual_rate(method: MethodName, hidden: int) -> float:
+    """Where the backbone itself trains, a narrower one takes a higher rate."""
+    full = min(5e-4, 4e-5 * (768 / hidden) ** 2)
+    return {"full": full, "unfreeze": 2 * full, "lora": 1e-3, "adapter": 1e-3, "prompt": 1e-2}[method]
 
 
 class _Section(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):

@@ -35,6 +35,10 @@ def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ","
         writer.writerows(map(_cell, row.values()) for row in rows)
 
 
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def _cell(value: object) -> object:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)

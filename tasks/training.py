@@ -23,12 +23,12 @@ from ..data.errors import UserError
 from ..data.files import new_file, sync
 from .methods import unfreeze
 from .scores import Scored
-from .settings import RATES, FinetuneSettings
+from .settings import FinetuneSettings, usual_rate
 from .targets import Lesson, collate, loss_of
 from .task_model import TaskModel
 from .windows import Windows
 
-SAVE_SECONDS = 300
+SAVE_SECONDS, TELL_SECONDS = 300, 30
 LOG_STEPS = 20
 _WHOLE = "whole"  # the Trainer's checkpoints are written in place, so each is marked when it is complete
 _BEST = "best.safetensors"
@@ -136,15 +136,16 @@ class _Supervisor(TrainerCallback):
         # An epoch's last step is saved only after it is scored.
         ends_epoch = not state.global_step % (state.max_steps // self._course.settings.train.epochs)
         control.should_save = not ends_epoch and time.monotonic() - self._saved_at >= SAVE_SECONDS
+        if not sys.stderr.isatty() and time.monotonic() - self._told_at >= TELL_SECONDS:
+            losses = [f"  loss {line['loss']:.4f}" for line in state.log_history if "loss" in line]
+            self._course.say(f"step {state.global_step}/{state.max_steps}{''.join(losses[-1:])}")
+            self._told_at = time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if not math.isfinite(logs.get("loss", 0)):
             raise UserError(
                 f"The loss is not finite at step {state.global_step}. Lower optimizer.lr, with a new --out."
             )
-        if "loss" in logs and not sys.stderr.isatty() and time.monotonic() - self._told_at > 30:
-            self._course.say(f"step {state.global_step}/{state.max_steps}  loss {logs['loss']:.4f}")
-            self._told_at = time.monotonic()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         course, epoch, scored = self._course, round(state.epoch), self._course.score_dev()
@@ -180,9 +181,10 @@ def _last_whole_checkpoint(work: Path) -> Path | None:
 def _adamw(model: TaskModel, settings: FinetuneSettings) -> torch.optim.AdamW:
     """The last layer starts from nothing, and has a rate of its own."""
     optimizer, groups = settings.optimizer, []
+    usual = usual_rate(settings.method.name, model.stock.config.hidden_size)
     for name, weight in model.own.items():
         last = bool({"classifier", "qa_outputs"} & {*name.split(".")}) and ".dense." not in name
-        rate = optimizer.head_lr if last else optimizer.lr or RATES[settings.method.name]
+        rate = optimizer.head_lr if last else optimizer.lr or usual
         groups.append(((last, rate, optimizer.weight_decay if weight.ndim > 1 else 0.0), weight))
     kinds = sorted({kind for kind, _ in groups})
     return torch.optim.AdamW(

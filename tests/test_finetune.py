@@ -38,7 +38,7 @@ def scores_of(cli, model, file, *more):
 def test_each_task_is_learnt_and_holds_far_past_the_models_positions(tmp_path, cli, encoder, task):
     long_rows = task_rows(task, 150, seed=1, lead=70)
     train = write_rows(tmp_path / "train.jsonl", task_rows(task) + long_rows)
-    assert "350 rows" in tune(cli, encoder, train, tmp_path / "model", "train.epochs=5 window.length=32")
+    assert "350 rows" in tune(cli, encoder, train, tmp_path / "model", "train.epochs=8 window.length=32")
     assert (
         scores_of(cli, tmp_path / "model", write_rows(tmp_path / "a.jsonl", task_rows(task, 50, 2)))[MAIN[task]] > 0.9
     )

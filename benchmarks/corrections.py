@@ -1,0 +1,101 @@
+"""The whole loop: train with some classes rare, serve, correct, review, update under load; then try bad corrections.
+
+python benchmarks/corrections.py MODEL TRAIN TEST --out NEW_DIR
+"""
+
+import argparse
+import csv
+import random
+import subprocess
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+from load import BERTFORGE, ask, server
+
+from bertforge.tasks.files import read_task
+from bertforge.tasks.settings import FileSettings
+from bertforge.tasks.sheets import write_sheet
+
+RARE_CLASSES, RARE_ROWS, CORRECTED_ROWS, CLIENTS = 10, 3, 40, 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("model", "train", "test"):
+        parser.add_argument(name)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    lots, out, state = random.Random(0), args.out, f"--state={args.out / 'state'}"
+    train, test = (
+        [{"text": one.text, "label": one.label} for one in read_task(name, FileSettings()).examples]
+        for name in (args.train, args.test)
+    )
+    lots.shuffle(train)
+    labels = sorted({row["label"] for row in train})
+    rare, seen = lots.sample(labels, RARE_CLASSES), Counter()
+    dev, earlier, later = train[: len(train) // 10], [], []
+    for row in train[len(dev) :]:
+        seen[row["label"]] += 1
+        if row["label"] not in rare or seen[row["label"]] <= RARE_ROWS:
+            earlier.append(row)
+        elif seen[row["label"]] <= RARE_ROWS + CORRECTED_ROWS:
+            later.append(row)
+    out.mkdir()
+    write_sheet(out / "earlier.csv", earlier)
+    write_sheet(out / "dev.csv", dev)
+    files = [f"--train={out / 'earlier.csv'}", f"--dev={out / 'dev.csv'}"]
+    subprocess.run([BERTFORGE, "finetune", args.model, *files, f"--out={out / 'model'}"], check=True)
+
+    with (
+        server(BERTFORGE, "serve", out / "model", "--port=0", state) as port,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+    ):
+
+        def tell(stage: str) -> None:
+            batches = ([row["text"] for row in test[start : start + 200]] for start in range(0, len(test), 200))
+            said = [
+                one for texts in batches for one in client.post("/predict", json={"text": texts}).json()["predictions"]
+            ]
+            right = Counter(
+                (row["label"] in rare, row["label"] == one["label"]) for row, one in zip(test, said, strict=True)
+            )
+            shares = [right[group, True] / (right[group, True] + right[group, False]) for group in (True, False)]
+            print(
+                f"{stage}: version {said[0]['version']}; rare classes {shares[0]:.1%}, the rest {shares[1]:.1%}",
+                flush=True,
+            )
+
+        def correct(rows: list[dict], sheet: Path) -> None:
+            for row in rows:
+                client.post("/feedback", json=row).raise_for_status()
+            subprocess.run([BERTFORGE, "review", f"--out={sheet}", f"--rows={len(rows)}", state], check=True)
+            with sheet.open(encoding="utf-8-sig", newline="") as file:
+                write_sheet(sheet, [row | {"approved": "yes"} for row in csv.DictReader(file)])
+            subprocess.run([BERTFORGE, "approve", sheet, state], check=True)
+
+        tell("Before")
+        correct(later, out / "review.csv")
+        subprocess.run([BERTFORGE, "report", f"--out={out / 'report'}", state], check=True)
+        first, done = client.get("/tasks").json(), threading.Event()
+        with ThreadPoolExecutor() as pool:
+            load = pool.submit(ask, port, [row["text"] for row in test], CLIENTS, lambda: not done.is_set())
+            released = not subprocess.run([BERTFORGE, "update", *files, state]).returncode
+            while released and client.get("/tasks").json() == first:
+                done.wait(0.5)
+            done.wait(2)
+            done.set()
+        print(
+            "Requests during the update:",
+            Counter(one.answer["version"] if one.answer else "failed" for one in load.result()),
+        )
+        tell("After")
+        correct([row | {"label": lots.choice(rare)} for row in earlier[:500]], out / "wrong.csv")
+        subprocess.run([BERTFORGE, "update", *files, state, "train.epochs=1"])
+        tell("After wrong corrections")
+
+
+if __name__ == "__main__":
+    main()

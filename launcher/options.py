@@ -1,0 +1,95 @@
+"""Options that several commands have, and the types of their values."""
+
+import argparse
+import codecs
+import io
+import re
+import textwrap
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel
+
+from ..data.cleaning import UnicodeForm
+from ..data.settings import Format, TextUnit
+from .recipe import names_in, setting_names
+
+MODEL_HELP = "RUN[@STEP], a transformers folder or a Hub name"
+
+
+def add_inputs(parser: ArgumentParser, out: str = "DIR") -> None:
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="files, folders, patterns, or hf:OWNER/NAME[:CONFIG]"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar=out)
+    add_text_options(parser)
+    parser.add_argument("--normalize", type=str.upper, choices=get_args(UnicodeForm), help="normalise Unicode first")
+    parser.add_argument("--simplified", action="store_true", help="turn Traditional Chinese into Simplified first")
+
+
+def add_text_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: by each file's name")
+    parser.add_argument("--encoding", type=text_encoding, default="utf-8", metavar="NAME", help="default: %(default)s")
+    parser.add_argument("--split", default="train", metavar="NAME", help="of a data set (default: %(default)s)")
+    parser.add_argument("--skip-bad", action="store_true", help="pass over unreadable documents, and count them")
+    parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
+    parser.add_argument(
+        "--text-unit",
+        choices=get_args(TextUnit),
+        default="line",
+        help="one document of a text file: a line (the default), a block between blank lines, or the file",
+    )
+
+
+def add_training_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--ranks", type=positive, metavar="N", help="default: one for each GPU, or one on the CPU")
+    parser.add_argument("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="instead of ds_configs/")
+    _list_settings(parser, setting_names())
+
+
+def add_settings(parser: ArgumentParser, defaults: BaseModel) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    _list_settings(parser, names_in(defaults))
+
+
+def _list_settings(parser: ArgumentParser, names: list[str]) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "settings:\n" + textwrap.indent(textwrap.fill(" ".join(names), 78), "  ")
+
+
+def add_backbone(parser: ArgumentParser) -> None:
+    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="of a light method's model, if it has moved")
+
+
+def add_share(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--task", type=share_of_work, default=(0, 1), metavar="I/N", help="do share I, from 1, of N commands"
+    )
+
+
+def text_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)  # codecs also knows names that are not for text
+    except LookupError as error:
+        raise argparse.ArgumentTypeError(f"{name} is no text encoding; try gb18030, cp1252 or utf-16") from error
+    return codecs.lookup(name).name
+
+
+def share_of_work(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise argparse.ArgumentTypeError(f"{text} is not of the form I/N, with I from 1 to N")
+    return int(parts[1]) - 1, int(parts[2])
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a share from 0 to 1")
+    return float(text)

@@ -1,0 +1,1 @@
+"""An HTTP service for fine-tuned models, with monitoring and learning from corrections."""

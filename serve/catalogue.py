@@ -1,0 +1,136 @@
+"""The model that answers for each task. The store decides which; a swap is one assignment, after the load."""
+
+import logging
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from ..data.errors import UserError
+from ..tasks.examples import Example
+from ..tasks.predictor import Predictor
+from ..tasks.task_model import open_task_model, read_spec
+from .drift import Watch
+from .store import Release, Store
+
+TASK_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
+log = logging.getLogger("bertforge.serve")
+
+
+class Served:
+    def __init__(self, task: str, model: str, backbone: str | None, device: torch.device) -> None:
+        self.predictor = Predictor(open_task_model(model, device, backbone, share=True))
+        self.spec = self.predictor.model.spec
+        self.predictor.predict([Example("a", "b" if self.spec.pairs else None)])  # a broken model shows now
+        self.release = Release(task, _lasting(model), backbone and _lasting(backbone), self.predictor.model.version())
+        self.watch = Watch(self.spec.dev_outputs)
+
+
+class Catalogue:
+    def __init__(self, store: Store, folder: Path, device: torch.device) -> None:
+        self.store, self._folder, self._device = store, folder, device
+        self.served: dict[str, Served] = {}  # replaced, and never changed, so that readers need no lock
+        self._changing = threading.Lock()
+        self._named: list[str] = []
+        self._failed: set[Release] = set()
+
+    def start(self, models: Mapping[str, str], backbone: str | None, reset: bool) -> None:
+        """A model that was named before goes on at whatever has replaced it since."""
+        self._named, history = list(models), self.store.history()
+        for task, model in models.items():
+            served, releases = Served(task, model, backbone, self._device), history.get(task, [])
+            named = served.release._replace(by_command=True)
+            before = [release.version for release in releases if release.by_command]
+            if reset or before[-1:] != [named.version] or (releases[-1].by_command and releases[-1] != named):
+                self.store.release(named)
+            self.served[task] = served
+        if failures := self.follow_the_store():
+            raise UserError(f"{failures[0]} Restore it, or serve a model under that task's name with --reset.")
+
+    def follow_the_store(self) -> list[str]:
+        """Take up what `bertforge update`, or another server, has released. Returns new failures."""
+        failures = []
+        with self._changing:
+            history, served = self.store.history(), {}
+            # What an earlier command named, and this one does not, stays out.
+            added = [task for task, releases in history.items() if not releases[0].by_command]
+            for task in dict.fromkeys(task for task in (*self._named, *added) if task in history):
+                release, current = history[task][-1], self.served.get(task)
+                if release not in self._failed and (current is None or current.release.version != release.version):
+                    try:
+                        current = self._reopen(release)
+                        log.info("Task %s goes on at version %s, from %s.", task, release.version, release.model)
+                    except (UserError, OSError) as error:
+                        self._failed.add(release)
+                        failures.append(f"The task {task} cannot open its version {release.version}: {error}")
+                if current:
+                    served[task] = current
+            self.served = served
+        return failures
+
+    def put(self, task: str, model: str, backbone: str | None) -> Served:
+        """Names are of folders in the models folder."""
+        if not re.fullmatch(TASK_NAME, task):
+            raise UserError("A task's name has up to 64 letters, digits, dots, dashes and underscores.")
+        with self._changing:
+            folder = self._inside(model)
+            served = Served(task, folder, self._inside(backbone) if backbone else self._backbone(folder), self._device)
+            if task not in self.served:
+                self.store.forget(task)
+            self.store.release(served.release)
+            self.served = self.served | {task: served}
+        log.info("Task %s is now version %s.", task, served.release.version)
+        return served
+
+    def roll_back(self, task: str) -> Served:
+        with self._changing:
+            *earlier, last = self.store.history()[task]
+            if not earlier:
+                raise UserError(f"The task {task} has had no other model.")
+            served = self._reopen(earlier[-1])
+            self.store.withdraw(last)
+            self.served = self.served | {task: served}
+        log.info("Task %s is back at version %s.", task, served.release.version)
+        return served
+
+    def remove(self, task: str) -> None:
+        with self._changing:
+            if task in self._named:
+                raise UserError(f"The task {task} is named on the command line. Start the server without it.")
+            self.store.forget(task)
+            self.served = {name: served for name, served in self.served.items() if name != task}
+
+    def _reopen(self, release: Release) -> Served:
+        served = Served(release.task, release.model, release.backbone, self._device)
+        if served.release.version != release.version:
+            raise UserError(f"{release.model} has changed since it was version {release.version}.")
+        return served
+
+    def _inside(self, name: str) -> str:
+        path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
+        if self._folder.resolve() not in path.parents or not path.is_dir():
+            raise UserError("The models folder has no such folder. Copy the model into it first.")
+        return str(path)
+
+    def _backbone(self, model: str) -> str | None:
+        """A model's own word on where its backbone is counts only within the models folder, or if that is in use."""
+        spec = read_spec(model)
+        if spec is None or spec.backbone is None:
+            return None
+        for served in self.served.values():
+            if served.spec.backbone and served.spec.backbone.fingerprint == spec.backbone.fingerprint:
+                return served.release.backbone or served.spec.backbone.name
+        if any(release.model == spec.backbone.name for own in self.store.history().values() for release in own):
+            return None
+        try:
+            return self._inside(spec.backbone.name)
+        except UserError as error:
+            raise UserError(
+                'Its backbone is not in use here. Copy it into the models folder, as "backbone".'
+            ) from error
+
+
+def _lasting(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).exists() else name

@@ -1,0 +1,127 @@
+"""What the server does for a request, and between requests."""
+
+import asyncio
+import random
+import time
+from datetime import date
+
+from ..data.errors import UserError
+from ..tasks.calibration import watched_output
+from ..tasks.examples import Example
+from ..tasks.predictor import Prediction
+from .batcher import Batcher
+from .catalogue import Catalogue, Served, log
+from .corrections import FIELDS, labelled, target_of
+from .daily import write_daily_report
+from .metrics import Metrics
+from .schemas import Correction, Facts, Question
+from .settings import ServeSettings
+from .store import Row, RowSource
+
+TICK_SECONDS = 1.0
+DAY_SECONDS = 86_400
+
+
+class NoSuchTask(UserError):
+    pass
+
+
+class StoreFull(UserError):
+    pass
+
+
+class Service:
+    def __init__(self, catalogue: Catalogue, settings: ServeSettings) -> None:
+        self.catalogue, self.settings = catalogue, settings
+        self.batcher = Batcher(settings.queue)
+        self.metrics = Metrics(self.batcher)
+        self._samples: list[Row] = []
+
+    def served(self, task: str | None) -> Served:
+        tasks = self.catalogue.served
+        if (task := next(iter(tasks), "") if task is None else task) not in tasks:
+            raise NoSuchTask(f"There is no such task. There are: {', '.join(tasks)}.")
+        return tasks[task]
+
+    async def answer(self, question: Question) -> list[Prediction]:
+        served, examples = self.served(question.task), question.examples()
+        served.predictor.require_fit(examples[0])
+        task, answers = served.release.task, []
+        for example, prediction in zip(examples, await self.batcher.predict(served.predictor, examples), strict=True):
+            defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
+            served.watch.recent.append(watched_output(prediction))
+            self.metrics.answers.labels(task, str(defer).lower()).inc()
+            if random.random() < self.settings.sample:
+                self._samples.append(
+                    _row(served, "sample", example, prediction, target_of(prediction, served.spec.kind))
+                )
+            answers.append(prediction | {"defer": defer, "task": task, "version": served.release.version})
+        return answers
+
+    async def take(self, correction: Correction) -> str:
+        """Returns its id once it is on the disk."""
+        served, (example, *_) = self.served(correction.task), correction.examples()
+        field = FIELDS[served.spec.kind]
+        if correction.batched or (target := correction.model_dump()[field]) is None:
+            raise UserError(f'Give one input, and its right "{field}".')
+        served.predictor.require_fit(example)
+        labelled(example, target, served.spec)
+        (prediction,) = await self.batcher.predict(served.predictor, [example])
+        ids = await asyncio.to_thread(self.catalogue.store.add, [_row(served, "feedback", example, prediction, target)])
+        if not ids:
+            raise StoreFull("Too many corrections wait for a review. See `bertforge review`.")
+        return ids[0]
+
+    def describe(self, served: Served) -> Facts:
+        drift = served.watch.last
+        facts = {"task": served.release.task, "version": served.release.version, "kind": served.spec.kind}
+        return {
+            **facts,
+            "method": served.spec.method.name,
+            "labels": served.spec.labels,
+            "drift": drift and drift._asdict(),
+        }
+
+    async def keep_house(self) -> None:
+        """Follow the store, save samples, test for drift, and write the report of each day that has ended."""
+        tested, today = time.monotonic(), date.today()
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            try:
+                if time.monotonic() - tested >= 60 * self.settings.drift_minutes:
+                    tested = time.monotonic()
+                    self._test_for_drift()
+                await self.save_samples()
+                for failure in await asyncio.to_thread(self.catalogue.follow_the_store):
+                    log.error(failure)
+                if today != date.today():
+                    ended, today = today, date.today()
+                    await asyncio.to_thread(self._report, ended)
+            except Exception:  # a full disk, say, which must not end the watching
+                log.exception("Housekeeping failed, and goes on.")
+
+    async def save_samples(self) -> None:
+        samples, self._samples = self._samples, []
+        if samples:
+            await asyncio.to_thread(self.catalogue.store.add, samples)
+
+    def _test_for_drift(self) -> None:
+        for gauge in (self.metrics.drift, self.metrics.distance):
+            gauge.clear()  # of models that have been replaced
+        for task, served in self.catalogue.served.items():
+            if (drift := served.watch.close_window()) and drift.flagged:
+                log.warning("Task %s has drifted: D = %.2f, p = %.1g, on %d outputs.", task, *drift[1:])
+            if last := served.watch.last:
+                self.metrics.drift.labels(task).set(last.flagged)
+                self.metrics.distance.labels(task).set(last.statistic)
+
+    def _report(self, day: date) -> None:
+        for task, served in self.catalogue.served.items():
+            rows = self.catalogue.store.approved(task, since=time.time() - DAY_SECONDS)
+            if rows and not (out := self.settings.state / "reports" / f"{day}-{task}").exists():
+                write_daily_report(out, rows, served.spec, self.settings.threshold)
+                log.info("Wrote %s.", out)
+
+
+def _row(served: Served, source: RowSource, example: Example, prediction: Prediction, target: object) -> Row:
+    return Row(served.release.task, source, served.release.version, example.text, example.pair, prediction, target)

@@ -1,0 +1,40 @@
+"""Settings and limits of the service."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+STATE = Path("serve-state")
+THRESHOLD = 0.85
+
+MAX_BODY_BYTES = 2**20
+MAX_REQUEST_CHARACTERS = 100_000
+MAX_REQUEST_TEXTS = 256
+MAX_OPEN_REQUESTS = 512
+BODY_SECONDS = 10
+DRAIN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    state: Path = STATE
+    models: Path | None = None
+    threshold: float = THRESHOLD
+    sample: float = 0.0
+    queue: int = 400_000  # characters
+    drift_minutes: float = 60
+    token: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
+
+    @property
+    def models_folder(self) -> Path:
+        return self.models or self.state / "models"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,144 @@
+"""The service's memory, in one SQLite file: which model serves each task, and the rows kept for review."""
+
+import json
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..data.errors import UserError
+
+FORMAT_VERSION = 1
+MOST_WAITING = 100_000  # of each source
+
+RowSource = Literal["feedback", "sample"]
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS releases (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT, model TEXT, backbone TEXT, version TEXT, by_command INTEGER
+);
+CREATE TABLE IF NOT EXISTS rows (
+    id TEXT PRIMARY KEY, task TEXT, source TEXT, version TEXT, text TEXT, pair TEXT, prediction TEXT, target TEXT,
+    stored REAL, approved INTEGER, reviewed REAL
+);
+CREATE INDEX IF NOT EXISTS rows_by_state ON rows (source, approved);
+"""
+
+
+class Release(NamedTuple):
+    task: str
+    model: str
+    backbone: str | None
+    version: str
+    by_command: bool = False  # named on the command line
+
+
+class Row(NamedTuple):
+    task: str
+    source: RowSource
+    version: str
+    text: str
+    pair: str | None
+    prediction: dict[str, Any]
+    target: Any  # the right answer, as far as it is known
+    id: str = ""
+
+
+class Store:
+    """Each call is one transaction, which is on the disk when the call returns."""
+
+    def __init__(self, folder: Path, create: bool = False) -> None:
+        self.path = folder / "state.sqlite"
+        if not self.path.exists():
+            if not create:
+                raise UserError(f"{folder} holds no state of `bertforge serve`. Name the server's with --state.")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)  # it will hold what users wrote
+        with self._transaction() as db:
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                raise UserError(f"{self.path} has format {version}. Upgrade bertforge.")
+            if not version:
+                db.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
+
+    def history(self) -> dict[str, list[Release]]:
+        """Each task's releases, of which the last serves."""
+        found: dict[str, list[Release]] = {}
+        with self._transaction() as db:
+            for values in db.execute("SELECT task, model, backbone, version, by_command FROM releases ORDER BY number"):
+                found.setdefault(values[0], []).append(Release(*values))
+        return found
+
+    def release(self, new: Release, instead_of: Release | None = None) -> None:
+        with self._transaction(writing=True) as db:
+            if instead_of:
+                self._require_serving(db, instead_of)
+            db.execute("INSERT INTO releases (task, model, backbone, version, by_command) VALUES (?,?,?,?,?)", new)
+
+    def withdraw(self, serving: Release) -> None:
+        with self._transaction(writing=True) as db:
+            db.execute("DELETE FROM releases WHERE number = ?", [self._require_serving(db, serving)])
+
+    def forget(self, task: str) -> None:
+        """Its rows stay."""
+        with self._transaction(writing=True) as db:
+            db.execute("DELETE FROM releases WHERE task = ?", [task])
+
+    def add(self, rows: Sequence[Row]) -> list[str]:
+        """Their ids; or none, if too many rows of their source wait for a review."""
+        ids = [f"r{secrets.token_hex(6)}" for _ in rows]  # the letter keeps a spreadsheet from reading a number
+        with self._transaction(writing=True) as db:
+            count = db.execute("SELECT count(*) FROM rows WHERE source = ? AND approved IS NULL", [rows[0].source])
+            if count.fetchone()[0] + len(rows) > MOST_WAITING:
+                return []
+            for name, row in zip(ids, rows, strict=True):
+                values = (name, *row[:5], json.dumps(row.prediction), json.dumps(row.target), time.time())
+                db.execute("INSERT INTO rows VALUES (?,?,?,?,?,?,?,?,?,NULL,NULL)", values)
+        return ids
+
+    def waiting(self, task: str, count: int) -> list[Row]:
+        """A random sample, since ids are random."""
+        return self._rows("task = ? AND approved IS NULL ORDER BY id LIMIT ?", task, count)
+
+    def approved(self, task: str, since: float = 0) -> list[Row]:
+        return self._rows("task = ? AND approved AND reviewed >= ? ORDER BY stored", task, since)
+
+    def row(self, name: str) -> Row | None:
+        return next(iter(self._rows("id = ?", name)), None)
+
+    def review(self, approved: Mapping[str, Any], rejected: Sequence[str]) -> None:
+        """`approved` has the right answer of each."""
+        with self._transaction(writing=True) as db:
+            for name, target in approved.items():
+                values = (json.dumps(target), time.time(), name)
+                db.execute("UPDATE rows SET approved = 1, target = ?, reviewed = ? WHERE id = ?", values)
+            for name in rejected:
+                db.execute("UPDATE rows SET approved = 0, reviewed = ? WHERE id = ?", (time.time(), name))
+
+    def _rows(self, condition: str, *values: object) -> list[Row]:
+        query = f"SELECT task, source, version, text, pair, prediction, target, id FROM rows WHERE {condition}"
+        with self._transaction() as db:
+            rows = map(Row._make, db.execute(query, values))
+            return [
+                row._replace(prediction=json.loads(str(row.prediction)), target=json.loads(row.target)) for row in rows
+            ]
+
+    def _require_serving(self, db: sqlite3.Connection, release: Release) -> int:
+        query = "SELECT number, version FROM releases WHERE task = ? ORDER BY number DESC LIMIT 1"
+        number, version = db.execute(query, [release.task]).fetchone() or (0, None)
+        if version != release.version:
+            raise UserError(f"Meanwhile the task {release.task} has got another model. Try again.")
+        return int(number)
+
+    @contextmanager
+    def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
+                if writing:
+                    db.execute("PRAGMA synchronous = EXTRA")
+                    db.execute("BEGIN IMMEDIATE")
+                yield db
+        except sqlite3.Error as error:
+            raise OSError(f"Cannot use {self.path}: {error}") from error
