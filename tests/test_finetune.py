@@ -229,3 +229,14 @@ def test_glue_compares_checkpoints_in_shares(tmp_path, cli, reference):
     assert [line.split()[1] for line in table[2:4]] == [f"{run}@9", f"{run}@12"] and table[2].count("±") == 4
     assert not list((tmp_path / "out").rglob("*.safetensors"))
     assert "no folder RTE" in cli(*command, "--tasks", "rte")[1]
+
+
+@pytest.mark.hub
+def test_public_models_find_an_answer_and_an_entity_after_token_512(tmp_path, cli):
+    text = "The river runs past the mill, and the boats wait below it. " * 60 + "The mill was built by Siemens."
+    question = write_rows(tmp_path / "question.jsonl", [{"question": "Who built the mill?", "context": text}])
+    (answer,) = json_lines(cli("predict", "distilbert/distilbert-base-cased-distilled-squad", question)[1])
+    (tagged,) = json_lines(cli("predict", "dslim/bert-base-NER", write_rows(tmp_path / "a.jsonl", [{"text": text}]))[1])
+    place = {"start": text.index("Siemens"), "end": len(text) - 1}
+    assert answer.items() >= {"answer": "Siemens", **place}.items()
+    assert tagged["entities"] == [{"text": "Siemens", "label": "ORG", **place}]

@@ -5,7 +5,8 @@ import pytest
 from support import ROOT
 
 from bertforge.data.errors import UserError
-from bertforge.launcher.recipe import load_settings, setting_names
+from bertforge.launcher.recipe import load_settings, names_in, setting_names
+from bertforge.tasks.settings import FinetuneSettings
 from bertforge.train.ds_config import deepspeed_config
 from bertforge.train.hardware import choose_precision, gpu_precisions, peak_flops, require_support
 from bertforge.train.schedule import learning_rate
@@ -113,3 +114,5 @@ def test_a_deepspeed_config_that_contradicts_is_refused(tmp_path, config, messag
 def test_every_setting_is_in_the_manual():
     manual = (ROOT / "docs/settings.md").read_text()
     assert [name for name in setting_names() if f"`{name}`" not in manual] == []
+    manual = (ROOT / "docs/finetuning.md").read_text()
+    assert [name for name in names_in(FinetuneSettings()) if f"`{name}`" not in manual] == []

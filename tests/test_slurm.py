@@ -21,6 +21,7 @@ from support import (
     train,
     wait_until,
 )
+from task_support import save_encoder
 
 from bertforge.data.corpus import open_corpus
 from bertforge.train.footprint import count_parameters
@@ -170,3 +171,13 @@ def test_a_job_array_prepares_the_corpus_that_one_command_does(cluster, corpus, 
     assert log().count("600 kept") == 1 and "Error" not in log()
     for split in ("train", "held_out"):
         assert stored(open_corpus(tmp_path / "shared"), split) == stored(corpus, split)
+
+
+def test_a_job_array_runs_glue(cluster, tokenizer, tmp_path):
+    (tmp_path / "glue/SST-2").mkdir(parents=True)
+    for split in ("train", "dev"):
+        (tmp_path / f"glue/SST-2/{split}.tsv").write_text("sentence\tlabel\nred\t1\nblue\t0\n")
+    arguments = [save_encoder(tmp_path / "encoder", tokenizer), "--data=glue", "--seeds=2", "window.length=32"]
+    cluster.submit("--array=1-2", "--cpus-per-task=1", ROOT / "slurm/glue.sh", *arguments)
+    wait_until(lambda: cluster.run("squeue", "--noheader") == "", 240)
+    assert "Error" not in log() and "SST-2 (accuracy)" in (tmp_path / "runs/glue/table.md").read_text()
