@@ -52,9 +52,10 @@ def with_terms(tokenizer: PreTrainedTokenizerFast, terms: list[str]) -> tuple[Pr
             term = backend.normalizer.normalize_str(term).strip()
         ids = pieces_of(backend, term)
         if backend.token_to_id(term) is None and (len(ids) > 1 or ids == [tokenizer.unk_token_id]):
-            # Chinese has no edges of words to look for, and BERT's normaliser would put spaces into it.
+            # Chinese has no edges of words to look for, and no case to fold.
+            cased = term.upper() != term.lower()
             tokens[term] = AddedToken(
-                term, single_word=not chinese, normalized=not chinese, lstrip=marks_spaces and not chinese
+                term, single_word=not chinese, normalized=cased or not chinese, lstrip=marks_spaces and not chinese
             )
     backend.add_tokens(list(tokens.values()))
     if spaced := [re.escape(term) for term, token in tokens.items() if token.lstrip]:

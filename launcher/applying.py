@@ -8,7 +8,7 @@ import torch
 
 from ..data.errors import UserError
 from ..data.files import new_directory, new_file, require_vacant
-from ..tasks.examples import TaskFile
+from ..tasks.examples import Example, TaskFile
 from ..tasks.predictor import Predictor
 from ..tasks.report import write_report
 from ..tasks.scores import in_the_models_labels, score
@@ -16,6 +16,7 @@ from ..tasks.settings import FileSettings
 from ..tasks.sheets import inputs_of, write_sheet
 from ..tasks.task_model import open_task_model, read_spec
 from .models import best_device
+from .notices import warn
 from .tuning import read_aloud
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -28,7 +29,17 @@ def read_for(predictor: Predictor, name: str, asked: FileSettings, labelled: boo
         predictor.require_fit(file.examples[0])
     except UserError as error:
         raise UserError(f"{error} Name the columns of {name} with data.text=NAME and data.pair=NAME.") from error
-    return file._replace(examples=in_the_models_labels(file.examples, spec)) if labelled else file
+    if not labelled:
+        return file
+    examples = in_the_models_labels(file.examples, spec)
+    renamed = {
+        f"{old.label} as {new.label}"
+        for old, new in zip(file.examples, examples, strict=True)
+        if old.label != new.label
+    }
+    if renamed:
+        warn(f"Reading the label {', '.join(sorted(renamed)[:10])}.")
+    return file._replace(examples=examples)
 
 
 def predict(model: str, backbone: str | None, name: str, asked: FileSettings, split: str, out: Path | None) -> None:
@@ -39,7 +50,10 @@ def predict(model: str, backbone: str | None, name: str, asked: FileSettings, sp
     predictor = Predictor(open_task_model(model, best_device(), backbone))
     examples = read_for(predictor, name, asked, False, split).examples
     predictions = zip(examples, predictor.predict(examples), strict=True)
-    rows = [inputs_of(example, predictor.model.spec.kind) | prediction for example, prediction in predictions]
+    rows = [
+        _whence(example) | inputs_of(example, predictor.model.spec.kind) | prediction
+        for example, prediction in predictions
+    ]
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     if out is None:
         print(*lines, sep="", end="")
@@ -51,6 +65,10 @@ def predict(model: str, backbone: str | None, name: str, asked: FileSettings, sp
         else:
             staging.write_text("".join(lines), encoding="utf-8")
     print(f"Wrote {len(rows):,} predictions to {out}.")
+
+
+def _whence(example: Example) -> dict[str, str]:
+    return {"place": example.place} | ({} if example.id is None else {"id": example.id})
 
 
 def evaluate(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..data.errors import UserError
-from ..data.files import remove_directory, replace_text
+from ..data.files import checksum, remove_directory, replace_text
 from ..data.keyed import key
-from ..tasks.glue import PROTOCOL, choose_tasks, metric_of, read_glue, table
+from ..tasks.glue import PROTOCOL, choose_tasks, files_of, metric_of, read_glue, table
 from ..tasks.predictor import Predictor
 from ..tasks.scores import in_the_models_labels, score
 from ..tasks.settings import FinetuneSettings
@@ -19,7 +19,7 @@ from ..train.run_dir import run_and_step
 from .models import best_device
 from .notices import warn
 from .recipe import load_sections
-from .tuning import finetune_examples, stock_folder
+from .tuning import finetune_examples, identity_of, stock_folder
 
 
 class Plan(NamedTuple):
@@ -36,7 +36,17 @@ def run_glue(plan: Plan, share: tuple[int, int]) -> None:
     """Does one share of the fine-tunings. Whichever command finds all results there prints the table."""
     settings = load_sections(FinetuneSettings, [*PROTOCOL, *plan.overrides], "glue")
     models, tasks = _models(plan), choose_tasks(plan.data, plan.tasks)
-    trials = {trial: _result_path(plan, settings, *trial) for trial in product(models, tasks, range(plan.seeds))}
+    contents = {
+        task: key(*(checksum(Path(n)) if Path(n).is_file() else n for n in files_of(plan.data, task).values()))
+        for task in tasks
+    }
+    trials = {}
+    for model in models:
+        # Results of other weights, settings or data get other names, so they are never mixed.
+        digest = key(identity_of(model), settings.model_dump_json(exclude={"run"}))
+        folder = plan.out / f"{re.sub(r'[^A-Za-z0-9@.-]+', '_', model)[-60:].strip('._')}-{digest:016x}"
+        for task, seed in product(tasks, range(plan.seeds)):
+            trials[model, task, seed] = folder / f"{task}-{contents[task]:016x}-{seed}.json"
     for (model, task, seed), result in list(trials.items())[share[0] :: share[1]]:
         if not result.exists():
             warn(f"{model} on {task}, seed {seed}")
@@ -66,18 +76,10 @@ def _models(plan: Plan) -> list[str]:
     return [f"{run.path}@{step}" for step in (steps if plan.every_checkpoint else steps[-1:])]
 
 
-def _result_path(plan: Plan, settings: FinetuneSettings, model: str, task: str, seed: int) -> Path:
-    """Results under other settings or data get other names, so they are never mixed."""
-    digest = key(model, plan.data, settings.model_dump_json(exclude={"run"}))
-    return (
-        plan.out / f"{re.sub(r'[^A-Za-z0-9@.-]+', '_', model)[-60:].strip('._')}-{digest:016x}" / f"{task}-{seed}.json"
-    )
-
-
 def _fine_tune(model: str, task: str, data: str, settings: FinetuneSettings, result: Path) -> None:
     (train, devs), folder = read_glue(data, task), result.with_suffix("")
     finetune_examples(model, train, devs[0], folder, settings, lasting=False)
-    with stock_folder(model, lasting=False) as (backbone, _):
+    with stock_folder(model, lasting=False) as backbone:
         predictor = Predictor(open_task_model(str(folder), best_device(), backbone))
     spec = predictor.model.spec
     sets = (in_the_models_labels(dev.examples, spec) for dev in devs)

@@ -46,7 +46,7 @@ def _import_source(settings: Settings, mixture: Mixture) -> dict[str, Tensor]:
     return weights
 
 
-def _exported_step(run: RunDir) -> int | None:
+def exported_step(run: RunDir) -> int | None:
     with suppress(OSError, ValueError, KeyError):
         return int(json.loads((run.export / "config.json").read_bytes())["pretraining_step"])
     return None
@@ -55,7 +55,7 @@ def _exported_step(run: RunDir) -> int | None:
 def _export(run: RunDir, step: int) -> None:
     from .export import export_run  # imports transformers, which training does without
 
-    if run.export.exists() and _exported_step(run) != step:
+    if run.export.exists() and exported_step(run) != step:
         say(f"{run.export} holds something else, which is set aside as {set_aside(run.export, 'earlier').name}.")
     if not run.export.exists():
         export_run(run.path, run.export)

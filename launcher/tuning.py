@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
+from ..data.files import checksum
+from ..data.keyed import key
 from ..tasks.examples import TaskFile
 from ..tasks.files import read_task
 from ..tasks.finetune import Job, finetune, require_ours
 from ..tasks.settings import FileSettings, FinetuneSettings
+from ..train.checkpoint import SUMS
 from ..train.hardware import choose_precision, native_precisions
 from ..train.lock import RunLock
 from ..train.run_dir import run_and_step
@@ -19,6 +22,7 @@ from .devices import keep_freed_memory
 from .export import export_run
 from .models import best_device, find_model
 from .notices import warn
+from .pretrain import exported_step
 
 
 def read_aloud(name: str, asked: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
@@ -56,20 +60,25 @@ def finetune_examples(
     elif precision == "fp16":
         raise UserError("train.precision=fp16 needs a GPU for fine-tuning. Use bf16 or fp32.")
     settings = settings.model_copy(update={"train": settings.train.model_copy(update={"precision": precision})})
-    with stock_folder(model, lasting and settings.method.light) as (folder, identity), _holding(out):
-        return finetune(Job(folder, identity, train, dev, out, settings, device, warn, backbone))
+    with stock_folder(model, lasting and settings.method.light) as folder, _holding(out):
+        return finetune(Job(folder, identity_of(model), train, dev, out, settings, device, warn, backbone))
+
+
+def identity_of(name: str) -> str:
+    """The same for the same weights, wherever they lie. A Hub name stands for itself."""
+    found = find_model(name)
+    files = sorted(Path(found).glob("*.safetensors")) if isinstance(found, str) else [found.path / SUMS]
+    return f"{key(*map(checksum, files)):016x}" if files else name
 
 
 @contextmanager
-def stock_folder(name: str, lasting: bool) -> Iterator[tuple[str, str]]:
-    """What `from_pretrained` takes, and a name that will mean the same weights later."""
+def stock_folder(name: str, lasting: bool) -> Iterator[str]:
+    """What `from_pretrained` takes."""
     found, run = find_model(name), run_and_step(name)[0]
     if isinstance(found, str):
-        yield found, str(Path(found).resolve()) if Path(found).exists() else found
-        return
-    identity = f"{run.path.resolve()}@{found.step}"
-    if found.step == found.record().settings.train.steps and run.export.exists():
-        yield str(run.export), identity
+        yield found
+    elif found.step == exported_step(run):
+        yield str(run.export)
     elif lasting:
         raise UserError(
             f"This method's result needs its backbone for good, and a run removes old checkpoints. Start from an "
@@ -78,7 +87,7 @@ def stock_folder(name: str, lasting: bool) -> Iterator[tuple[str, str]]:
     else:
         with tempfile.TemporaryDirectory() as scratch:
             export_run(run.path, Path(scratch, "model"), found.step)
-            yield str(Path(scratch, "model")), identity
+            yield str(Path(scratch, "model"))
 
 
 @contextmanager

@@ -24,7 +24,8 @@ class Served:
         self.predictor = Predictor(open_task_model(model, device, backbone, share=True))
         self.spec = self.predictor.model.spec
         self.predictor.predict([Example("a", "b" if self.spec.pairs else None)])  # a broken model shows now
-        self.release = Release(task, _lasting(model), backbone and _lasting(backbone), self.predictor.model.version())
+        moved_to = _lasting(backbone) if backbone and self.spec.backbone else None
+        self.release = Release(task, _lasting(model), moved_to, self.predictor.model.version())
         self.watch = Watch(self.spec.dev_outputs)
 
 
@@ -38,13 +39,14 @@ class Catalogue:
 
     def start(self, models: Mapping[str, str], backbone: str | None, reset: bool) -> None:
         """A model that was named before goes on at whatever has replaced it since."""
-        self._named, history = list(models), self.store.history()
+        self._named, history = list(models), self.store.history(with_withdrawn=True)
         for task, model in models.items():
-            served, releases = Served(task, model, backbone, self._device), history.get(task, [])
+            served = Served(task, model, backbone, self._device)
             named = served.release._replace(by_command=True)
-            before = [release.version for release in releases if release.by_command]
-            if reset or before[-1:] != [named.version] or (releases[-1].by_command and releases[-1] != named):
+            before = [release.version for release in history.get(task, []) if release.by_command]
+            if reset or before[-1:] != [named.version]:
                 self.store.release(named)
+            self.store.relocate(named)
             self.served[task] = served
         if failures := self.follow_the_store():
             raise UserError(f"{failures[0]} Restore it, or serve a model under that task's name with --reset.")

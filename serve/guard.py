@@ -58,13 +58,13 @@ class Guard:
         headers, path, settings = Headers(scope=scope), scope["path"], self._settings
         admin_token = settings.admin_token or settings.token
         is_admin = _bears(headers, admin_token)
-        if scope["method"] not in ("GET", "HEAD") and path not in _TIMED and path.startswith("/tasks"):
+        if scope["method"] not in ("GET", "HEAD") and path.startswith("/tasks"):
             if not admin_token:
-                return refusal(403, "Changing models needs a token. Start the server with BERTFORGE_TOKEN set.")
+                return refusal(403, "Changing models needs a token. Start the server with BERTFORGE_ADMIN_TOKEN set.")
             if not is_admin:
                 return refusal(401, "Changing models needs the header Authorization: Bearer TOKEN.")
         # A web page can point a name of its own at this machine, so on loopback only a local name goes without.
-        local = self._on_loopback and is_loopback(_host(headers))
+        local = self._on_loopback and not settings.token and is_loopback(_host(headers))
         if not (local or path in _PUBLIC or is_admin or _bears(headers, settings.token)):
             return refusal(401, "This needs the header Authorization: Bearer TOKEN, with the server's BERTFORGE_TOKEN.")
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:

@@ -47,7 +47,7 @@ def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: st
     rejected: list[str] = []
     field = FIELDS[spec.kind]
     lines = read_rows(str(sheet), encoding, lambda cell: cell.lower() == "approved", labelled=True, split="")
-    for place, written in lines:
+    for place, written, _ in lines:
         cells = {name.lower(): str(value).strip() for name, value in written.items()}
         try:
             if not cells.keys() >= {"id", "approved", field}:

@@ -18,7 +18,8 @@ RowSource = Literal["feedback", "sample"]
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS releases (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT, model TEXT, backbone TEXT, version TEXT, by_command INTEGER
+    number INTEGER PRIMARY KEY AUTOINCREMENT, task TEXT, model TEXT, backbone TEXT, version TEXT, by_command INTEGER,
+    withdrawn INTEGER DEFAULT 0
 );
 CREATE TABLE IF NOT EXISTS rows (
     id TEXT PRIMARY KEY, task TEXT, source TEXT, version TEXT, text TEXT, pair TEXT, prediction TEXT, target TEXT,
@@ -63,11 +64,12 @@ class Store:
             if not version:
                 db.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
-    def history(self) -> dict[str, list[Release]]:
+    def history(self, with_withdrawn: bool = False) -> dict[str, list[Release]]:
         """Each task's releases, of which the last serves."""
         found: dict[str, list[Release]] = {}
+        query = "SELECT task, model, backbone, version, by_command FROM releases WHERE withdrawn <= ? ORDER BY number"
         with self._transaction() as db:
-            for values in db.execute("SELECT task, model, backbone, version, by_command FROM releases ORDER BY number"):
+            for values in db.execute(query, [with_withdrawn]):
                 found.setdefault(values[0], []).append(Release(*values))
         return found
 
@@ -77,9 +79,13 @@ class Store:
                 self._require_serving(db, instead_of)
             db.execute("INSERT INTO releases (task, model, backbone, version, by_command) VALUES (?,?,?,?,?)", new)
 
+    def relocate(self, moved: Release) -> None:
+        with self._transaction(writing=True) as db:
+            db.execute("UPDATE releases SET model = ?2, backbone = ?3 WHERE task = ?1 AND version = ?4", moved[:4])
+
     def withdraw(self, serving: Release) -> None:
         with self._transaction(writing=True) as db:
-            db.execute("DELETE FROM releases WHERE number = ?", [self._require_serving(db, serving)])
+            db.execute("UPDATE releases SET withdrawn = 1 WHERE number = ?", [self._require_serving(db, serving)])
 
     def forget(self, task: str) -> None:
         """Its rows stay."""
@@ -126,7 +132,7 @@ class Store:
             ]
 
     def _require_serving(self, db: sqlite3.Connection, release: Release) -> int:
-        query = "SELECT number, version FROM releases WHERE task = ? ORDER BY number DESC LIMIT 1"
+        query = "SELECT number, version FROM releases WHERE task = ? AND NOT withdrawn ORDER BY number DESC LIMIT 1"
         number, version = db.execute(query, [release.task]).fetchone() or (0, None)
         if version != release.version:
             raise UserError(f"Meanwhile the task {release.task} has got another model. Try again.")

@@ -38,7 +38,7 @@ def watched_output(prediction: Prediction) -> float:
 
 
 def _temperature(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> float:
-    logits = np.array([output.pooled() for output in outputs])
+    logits = np.array([output.pooled(spec) for output in outputs])
     targets = np.array([[example.label == label for label in spec.labels] for example in dev])
     doubt = 1 / (len(dev) + 2)  # a dev set without an error would else ask for certainty
     smoothed = targets * (1 - doubt) + doubt / len(spec.labels)

@@ -22,7 +22,7 @@ _LABELS = (
     AMOUNTS := ("score", "rating", "stars", "similarity"),
 )
 _KNOWN = {name for group in (*_PAIRS, *_TEXTS, *_LABELS) for name in group}
-_NUMBERING = re.compile(r"\d?id|idx|index|guid|uid|no|unnamed\d*|indexlevel\d*")
+_ID = re.compile(r"(.*[\W_])?id|idx|index|guid|uid|no\.?|unnamed.*|__index_level_\d+__", re.IGNORECASE)
 
 
 class Columns(NamedTuple):
@@ -35,9 +35,15 @@ def folded(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
+def is_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name))
+
+
 def is_name(cell: str, asked: FileSettings) -> bool:
+    """Nothing is, once the text's column is asked for by number."""
     named = (folded(name) for name in (asked.text, asked.pair, asked.label) if name and not name.isdecimal())
-    return len(cell) < 100 and folded(cell) in {*_KNOWN, *named}
+    like_a_name = len(cell) < 100 and not cell.endswith(("?", "!", ".")) and not (asked.text or "").isdecimal()
+    return like_a_name and folded(cell) in {*_KNOWN, *named}
 
 
 def find_columns(name: str, rows: list[Row], asked: FileSettings, labelled: bool) -> Columns:
@@ -75,7 +81,7 @@ def find_columns(name: str, rows: list[Row], asked: FileSettings, labelled: bool
     if labelled and not label:
         label = usual("label", "label", _LABELS, [n for n in names if n not in (text, pair)])
     # By elimination, where one role and one column are left.
-    rest = [n for n in names if n not in (text, pair, label) and not _NUMBERING.fullmatch(folded(n))]
+    rest = [n for n in names if n not in (text, pair, label) and not is_id(n)]
     if not text:
         if len(rest) != 1 or numbered or (labelled and not label):
             raise unclear("text", "text", names)

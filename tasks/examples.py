@@ -32,6 +32,7 @@ class Example:
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None  # empty if there is none to give
     place: str = field(default="", compare=False)  # in its file, for messages
+    id: str | None = field(default=None, compare=False)
 
     def word_spans(self) -> Sequence[Span]:
         return self.words or [word.span() for word in WORD.finditer(self.text)]
@@ -41,6 +42,7 @@ class TaskFile(NamedTuple):
     kind: Kind | None  # None without labels
     examples: list[Example]
     notes: list[str]  # what was inferred or mended
+    classes: Sequence[str] = ()  # if the file numbers them
 
     @property
     def pairs(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -9,12 +10,14 @@ from typing import Any
 
 from ..data.errors import UserError
 from ..data.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, text_of
-from .columns import AMOUNTS, Columns, find_columns, folded, is_name
+from .columns import AMOUNTS, Columns, find_columns, folded, is_id, is_name
 from .examples import Answer, Example, TaskFile, as_bio, located, marks_entities, tagged
 from .rows import Row, read_rows
 from .settings import FileSettings, Kind
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
+_WRITTEN_OUT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -25,22 +28,41 @@ def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str 
         raise UserError(f"{name} has no rows.")
     columns = find_columns(name, rows, asked, labelled)
     kind = (asked.task or _kind(name, rows, columns.label)) if columns.label else None
-    examples = []
+    examples, id_column = [], next((column for column in rows[0].cells if is_id(column)), None)
     for row in rows:
         try:
-            examples.append(_example(row, columns, kind))
+            given_id = None if id_column is None else str(row.cells.get(id_column, ""))
+            examples.append(replace(_example(row, columns, kind), id=given_id))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
             raise UserError(f"{name}, {row.place}: {problem}. Mend or remove it.") from error
+    if kind == "regression":
+        _require_plain_commas(name, rows, str(columns.label))
     roles = ", ".join(f"{role}: {column}" for role, column in columns._asdict().items() if column)
-    notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} ({roles})."]
+    notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].place} ({roles})."]
+    empty = [
+        row for row, example in zip(rows, examples, strict=True) if not (example.text + (example.pair or "")).strip()
+    ]
+    if len(empty) == len(rows):
+        raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
+    if kind and empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
+        raise UserError(f"{name}, {empty[-1].place}: a row of totals is no example. Remove it.")
+    if empty:
+        notes.append(f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept.")
     if kind == "classification":
         examples = _with_one_spelling(examples, notes)
-    elif kind == "tagging" and marks_entities({tag for example in examples for tag in example.tags or ()}):
-        examples = [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
-    elif kind == "qa" and (moved := sum(map(partial(_moved, columns), rows, examples))):
-        notes.append(f"{moved:,} answers are not at their answer_start, and are taken from the nearest place.")
-    return TaskFile(kind, examples, notes)
+    elif kind == "tagging":
+        tags = {tag for example in examples for tag in example.tags or ()}
+        if all(map(str.isdecimal, tags)):
+            raise UserError(f"The tags of {name} are numbers, which mark no entities. Give names, such as B-PER and O.")
+        if marks_entities(tags):
+            examples = [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
+    elif kind == "qa":
+        if moved := sum(map(partial(_moved, columns), rows, examples)):
+            notes.append(f"{moved:,} answers are not at their answer_start, and are taken from the nearest place.")
+        if lost := sum(answer.start is None for example in examples for answer in example.answers or ()):
+            notes.append(f"{lost:,} answers are not in their context at all.")
+    return TaskFile(kind, examples, notes, rows[0].classes.get(columns.label or "", ()))
 
 
 def _kind(name: str, rows: list[Row], column: str) -> Kind:
@@ -60,11 +82,23 @@ def _kind(name: str, rows: list[Row], column: str) -> Kind:
     return "classification"
 
 
+def _require_plain_commas(name: str, rows: list[Row], column: str) -> None:
+    """4,750 may be either, unless another value such as 0,500 or 3,5 shows that the commas are decimal."""
+    with_comma = {row.place: value for row in rows if "," in (value := str(row.cells[column]).strip())}
+    if with_comma and all(map(_THOUSANDS.fullmatch, with_comma.values())):
+        place, value = next(iter(with_comma.items()))
+        raise UserError(
+            f"{name}, {place}: {value} may have a decimal comma or a thousands separator. Use a point, or none."
+        )
+
+
 def _example(row: Row, columns: Columns, kind: Kind | None) -> Example:
     for column in filter(None, columns):
         if column not in row.cells:
             raise ValueError(f"it has no {column}")
     text, target = row.cells[columns.text], row.cells.get(columns.label or "")
+    if isinstance(target, str) and _WRITTEN_OUT.match(target):
+        raise ValueError("its label is a list or an object written as text, so save the table as JSON Lines or Parquet")
     if kind == "tagging" or (isinstance(text, list) and kind is None):
         words = list(map(_text, text)) if isinstance(text, list) else _text(text).split()
         tags = None if kind is None else list(map(_label, target.split() if isinstance(target, str) else target or ()))
@@ -79,8 +113,6 @@ def _example(row: Row, columns: Columns, kind: Kind | None) -> Example:
         answers = (located(answer, pair, start or 0) for answer, start in _answers(row, columns))
         return replace(example, answers=tuple(answers))
     if kind == "regression":
-        if _THOUSANDS.fullmatch(str(target).strip()):
-            raise ValueError(f"{target} may have a decimal comma or a thousands separator, so write it with a point")
         if (number := _number(target)) is None:
             raise ValueError(f"{str(target)[:40]!r} is not a number")
         return replace(example, label=number)
@@ -97,7 +129,7 @@ def _text(value: object) -> str:
 
 
 def _number(value: object) -> float | None:
-    written = str(value).strip()
+    written = unicodedata.normalize("NFKC", str(value)).strip()
     number = float(written.replace(",", ".")) if _NUMBER.fullmatch(written) else math.nan
     return number if math.isfinite(number) else None
 

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import statistics
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +14,7 @@ import torch
 from transformers import set_seed
 
 from ..data.errors import UserError
-from ..data.files import new_directory, remove_directory, replace_text
+from ..data.files import checksum, new_directory, remove_directory, replace_text
 from ..data.keyed import key
 from .augment import Perturber
 from .calibration import calibrated
@@ -23,12 +25,12 @@ from .scores import Scored, in_the_models_labels, score
 from .settings import FinetuneSettings
 from .spec import LONGEST_ANSWER, PLAN, SPEC, Spec
 from .targets import Lesson, answer_tokens, lessons_of
-from .task_model import TaskModel, find_spec, new_task_model, open_task_model
+from .task_model import TaskModel, Units, find_spec, new_task_model, open_task_model
 from .training import Course, train
 
 MOST_LABELS = 10_000
 REPORT, WORK, TENSORBOARD = "report", "work", "tensorboard"
-_FREE_ON_RESUME = ("train.precision", "augment.synonyms")
+_FREE_ON_RESUME = "train.precision"
 
 
 class Job(NamedTuple):
@@ -84,6 +86,8 @@ def finetune(job: Job) -> dict[str, Any]:
         replace_text(out / PLAN, json.dumps(plan, indent=1))
         course = Course(settings, lessons, lambda: scored(dev), out / WORK, out / TENSORBOARD, job.say)
         facts: dict[str, Any] = {"epoch": train(model, predictor.windows, course), "trained_parameters": trained}
+        if model.spec.kind == "regression":
+            model.learn_in(Units(), keep_outputs=True)  # so that a stock pipeline gives the values too
         model.spec, predictions = calibrated(model.spec, dev, list(predictor.outputs(dev)))
         if perturbed:
             name, value = scored(perturbed).main
@@ -103,13 +107,15 @@ def _plan(job: Job) -> dict[str, Any]:
 
     sections = job.settings.model_dump(mode="json", exclude={"data"})
     flat = {f"{section}.{name}": value for section, names in sections.items() for name, value in names.items()}
+    if synonyms := job.settings.augment.synonyms:
+        flat["augment.synonyms"] = checksum(synonyms.expanduser())[:16]
     return {"model": job.identity, "train rows": digest(job.train), "dev rows": digest(job.dev), **flat}
 
 
 def _require_the_same(out: Path, plan: dict[str, Any]) -> None:
     require_ours(out)
     before = json.loads((out / PLAN).read_bytes()) if (out / PLAN).exists() else plan
-    if changed := [name for name in plan if before.get(name) != plan[name] and name not in _FREE_ON_RESUME]:
+    if changed := [name for name in plan if before.get(name) != plan[name] and name != _FREE_ON_RESUME]:
         raise UserError(
             f"{out} holds another fine-tuning:\n"
             + "".join(f"  {name}: {before.get(name)} -> {plan[name]}\n" for name in changed)
@@ -148,6 +154,7 @@ def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[
         kind=kind,
         pairs=job.train.pairs,
         labels=known.labels if known and fits else labels,
+        numbered=known.numbered if known and fits else bool(job.train.classes),
         window=settings.window.length or 0,
         overlap=settings.window.overlap,
         may_abstain=any(example.answers == () for example in examples),
@@ -157,19 +164,26 @@ def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[
         raise UserError(f"Every row has the label {labels[0]}, so there is nothing to learn. Check data.label.")
     examples = in_the_models_labels(examples, spec)
     if not (known and known.backbone):
-        return new_task_model(job.model, spec, job.device), examples
-    if not fits or known.method != settings.method:
+        model = new_task_model(job.model, spec, job.device)
+    elif not fits or known.method != settings.method:
         raise UserError(
             f"{job.model} holds weights of method.name={known.method.name}, and trains on only with its own method "
             f"and labels. Start from its backbone, {known.backbone.name}."
         )
-    return open_task_model(job.model, job.device, job.backbone), examples
+    else:
+        model = open_task_model(job.model, job.device, job.backbone)
+    if kind == "regression":
+        values = [float(example.label or 0) for example in examples]
+        model.learn_in(Units(statistics.fmean(values), statistics.pstdev(values) or 1.0), keep_outputs=fits)
+    return model, examples
 
 
 def _labels(file: TaskFile) -> list[str]:
     if file.kind == "tagging":
         tags = {tag for example in file.examples for tag in example.tags or ()}
         return sorted(tags | {*map(inside, tags)})
+    if file.classes and file.kind == "classification":
+        return list(file.classes)
     labels = {str(example.label) for example in file.examples if file.kind == "classification"}
     if len(labels) > MOST_LABELS or (len(labels) > 20 and len(labels) > 0.9 * len(file.examples)):
         raise UserError(
@@ -191,7 +205,9 @@ def _lessons(model: TaskModel, examples: list[Example], say: Callable[[str], Non
             split += all(lesson.target == (0, 0) for lesson in own)
     if split:
         say(f"{split:,} answers fit in no one window, and are not learnt. Raise window.length or window.overlap.")
-    model.spec = model.spec.model_copy(update={"longest_answer": longest})
+    counts = Counter(lesson.target for lesson in lessons if model.spec.kind == "classification")
+    shares = [(counts[number] + 1) / (len(lessons) + len(numbers)) for number in numbers.values() if counts]
+    model.spec = model.spec.model_copy(update={"longest_answer": longest, "shares": shares})
     return lessons
 
 

@@ -57,13 +57,17 @@ def _folder(data: str, task: str) -> Path | None:
     return next((path for path in Path(data).glob("*") if path.is_dir() and _plain(path.name) == _plain(task)), None)
 
 
+def files_of(data: str, task: str) -> dict[str, str]:
+    """By split, with the training one first."""
+    hub = data.startswith(HUB_PREFIX)
+    splits = ["train", *(("validation" if hub else "dev") + suffix for suffix in TASKS[task].dev_splits)]
+    return {split: f"{data}:{_plain(task)}" if hub else f"{_folder(data, task)}/{split}.tsv" for split in splits}
+
+
 def read_glue(data: str, task: str) -> tuple[TaskFile, list[TaskFile]]:
     """The training file, and each dev file."""
     asked = FileSettings(task="regression" if task == "STS-B" else "classification")
-    hub = data.startswith(HUB_PREFIX)
-    splits = ["train", *(("validation" if hub else "dev") + suffix for suffix in TASKS[task].dev_splits)]
-    names = [f"{data}:{_plain(task)}" if hub else f"{_folder(data, task)}/{split}.tsv" for split in splits]
-    train, *dev = (read_task(name, asked, split=split) for name, split in zip(names, splits, strict=True))
+    train, *dev = (read_task(name, asked, split=split) for split, name in files_of(data, task).items())
     return train, dev
 
 

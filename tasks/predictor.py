@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, logit, softmax
+from scipy.special import expit, log_softmax, logit, rel_entr, softmax
 from seqeval.metrics.sequence_labeling import get_entities
 
 from ..data.errors import UserError
@@ -30,8 +30,14 @@ class Output(NamedTuple):
     encoded: Encoded
     windows: list[Logits]
 
-    def pooled(self) -> NDArray[np.float64]:
-        return np.mean(self.windows, axis=0, dtype=np.float64)  # type: ignore[no-any-return]
+    def pooled(self, spec: Spec) -> NDArray[np.float64]:
+        """A window counts by how far it departs from the usual shares, so that many dull ones do not outvote it."""
+        logits = np.array(self.windows, dtype=np.float64)
+        weights = None
+        if spec.kind == "classification" and len(logits) > 1:
+            usual = spec.shares or [1 / len(spec.labels)] * len(spec.labels)
+            weights = rel_entr(softmax(logits, axis=1), usual).sum(axis=1).clip(min=1e-9)
+        return np.asarray(np.average(logits, axis=0, weights=weights))
 
 
 class Predictor:
@@ -86,9 +92,9 @@ class Predictor:
 
 def decode(example: Example, output: Output, spec: Spec) -> Prediction:
     if spec.kind == "regression":
-        return {"value": float(output.pooled()[0]), "confidence": None}
+        return {"value": float(output.pooled(spec)[0]), "confidence": None}
     if spec.kind == "classification":
-        shares = softmax(output.pooled() / spec.temperature)
+        shares = softmax(output.pooled(spec) / spec.temperature)
         return {"label": spec.labels[int(shares.argmax())], "confidence": float(shares.max())}
     found = _entities(example, output, spec) if spec.kind == "tagging" else _answer(example, output, spec)
     slope, shift = spec.platt

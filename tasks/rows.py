@@ -3,7 +3,9 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +28,7 @@ Lines = list[tuple[int, str]]
 class Row(NamedTuple):
     place: str
     cells: dict[str, Any]
+    classes: Mapping[str, list[str]] = {}  # for columns that were stored as numbers, their names in order
 
 
 def read_rows(name: str, encoding: str, is_name: Callable[[str], bool], labelled: bool, split: str) -> list[Row]:
@@ -99,20 +102,19 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _header(top: Lines, is_name: Callable[[str], bool]) -> tuple[int, str, list[str]] | None:
-    """The first line with a column's name. Above it may be a title, but no full row."""
-    for index, (number, line) in enumerate(top):
-        for separator in SEPARATORS:
-            names = _cells(line, separator)
-            filled = sum(map(bool, names))
-            above = (sum(map(bool, _cells(other, separator))) for _, other in top[:index])
-            if filled > 1 and any(map(is_name, names)) and all(count < filled for count in above):
-                return number, separator, [name or f"unnamed {place}" for place, name in enumerate(names, start=1)]
-    for number, line in top:
-        for separator in (NO_SEPARATOR, *SEPARATORS):
-            names = _cells(line, separator)
-            if is_name("".join(names)):
-                return number, separator, [name or f"unnamed {place}" for place, name in enumerate(names, start=1)]
-    return None
+    """The first of the lines with the most names of columns. Above it may be a title, but no full row."""
+    candidates = []
+    for separator in (NO_SEPARATOR, *SEPARATORS):
+        rows = [_cells(line, separator) for _, line in top]
+        for index, names in enumerate(rows):
+            known, filled = [place for place, name in enumerate(names) if is_name(name)], sum(map(bool, names))
+            if not known or (filled > 1 and any(sum(map(bool, row)) >= filled for row in rows[:index])):
+                continue
+            # A label may be called "question" too, but then it comes again.
+            if len(known) > 1 or not any(row[known[0] :][:1] == [names[known[0]]] and row != names for row in rows):
+                named = [name or f"unnamed {place}" for place, name in enumerate(names, start=1)]
+                candidates.append(((-len(known), index, -len(names)), (top[index][0], separator, named)))
+    return min(candidates, key=itemgetter(0))[1] if candidates else None
 
 
 def _no_header(top: Lines, usual: str | None) -> tuple[int, str, list[str]]:
@@ -125,13 +127,16 @@ def _no_header(top: Lines, usual: str | None) -> tuple[int, str, list[str]]:
 
 
 def _looks_tagged(numbered: Lines) -> bool:
-    rows = [line.split() for _, line in numbered[:_SNIFFED_LINES] if line.strip() and not _is_remark(line)]
-    tags = {row[-1] for row in rows[1:]}
-    return OUTSIDE in tags and marks_entities(tags) and all(len(row) > 1 for row in rows[1:])
+    """It has the tags of entities, or blocks of lines that are each a word and a tag."""
+    top = [line.split() for _, line in numbered[:_SNIFFED_LINES] if not _is_remark(line)]
+    rows = [row for row in top if row][1:]  # the first may be a header
+    tags, breaks = {row[-1] for row in rows}, sum(bool(after and not row) for row, after in pairwise(top))
+    in_blocks = len({*map(len, rows)}) == 1 and 0 < breaks <= len(rows) / 2 and len(tags) <= len(rows) / 2
+    return all(len(row) > 1 for row in rows) and ((OUTSIDE in tags and marks_entities(tags)) or in_blocks)
 
 
 def _is_remark(line: str) -> bool:
-    return line.startswith("-DOCSTART-") or (line.startswith("# ") and ("=" in line or ":" in line))
+    return bool(re.match(r"-DOCSTART-|# [\w. ]*\w ?[=:] ", line))
 
 
 def _conll(path: Path, numbered: Lines, labelled: bool) -> Iterator[Row]:
@@ -222,11 +227,11 @@ def _named(table: pa.Table) -> list[Row]:
     """`datasets` stores labels as numbers, and their names beside them."""
     import datasets
 
-    records = table.to_pylist()
+    records, classes = table.to_pylist(), {}
     for column, feature in datasets.Features.from_arrow_schema(table.schema).items():
         if names := getattr(getattr(feature, "feature", feature), "names", None):
-            spelled = dict(enumerate(names))
+            classes[column], spelled = names, dict(enumerate(names))
             for record in records:
                 value = record[column]
                 record[column] = list(map(spelled.get, value)) if isinstance(value, list) else spelled.get(value)
-    return [Row(f"row {number}", record) for number, record in enumerate(records, start=1)]
+    return [Row(f"row {number}", record, classes) for number, record in enumerate(records, start=1)]

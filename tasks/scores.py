@@ -43,7 +43,7 @@ def in_the_models_labels(examples: list[Example], spec: Spec) -> list[Example]:
     spelling = {label.casefold(): label for label in known}
     if not any(label.casefold() in spelling for label in given):
         spelling = {str(number): label for number, label in enumerate(known)}
-        if not given <= spelling.keys():
+        if not (spec.numbered and given <= spelling.keys()):
             raise UserError(f"The file has labels such as {sorted(given)[:5]}, and the model {known[:5]}. Rename them.")
 
     def own(label: object) -> str:

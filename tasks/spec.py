@@ -28,6 +28,8 @@ class Spec(BaseModel, frozen=True):
     kind: Kind
     pairs: bool | None = None  # None for a model from elsewhere, which does not say
     labels: list[str] = []
+    numbered: bool = False  # the labels' order has a meaning, so a file may give their numbers
+    shares: list[float] = []  # of each class among the training windows
     window: int
     overlap: float
     longest_answer: int = LONGEST_ANSWER  # in tokens

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -25,6 +25,13 @@ WINDOW, QA_WINDOW = 512, 384
 _FROZEN: WeakValueDictionary[tuple[str, str, str], nn.Parameter] = WeakValueDictionary()
 
 
+class Units(NamedTuple):
+    """A head learns values of about 0 and 1 far sooner than prices or years."""
+
+    zero: float = 0.0
+    one: float = 1.0
+
+
 @dataclass
 class TaskModel:
     spec: Spec
@@ -32,6 +39,7 @@ class TaskModel:
     stock: PreTrainedModel
     net: nn.Module  # the stock model, or peft's wrapper around it
     own: dict[str, nn.Parameter]  # all that its method trains
+    units: Units = Units()  # noqa: RUF009 (it cannot change)
 
     def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """[rows, classes], [rows, length, tags], or [rows, length, 2] for the start and the end of an answer."""
@@ -42,8 +50,20 @@ class TaskModel:
         if self.spec.kind == "qa":
             logits = torch.stack((output.start_logits, output.end_logits), dim=-1)[:, -length:].float()
             return logits.masked_fill(inputs["attention_mask"][..., None] == 0, float("-inf"))
+        if self.spec.kind == "regression":
+            return cast(Tensor, output.logits.float() * self.units.one + self.units.zero)
         # A prompt comes before the text.
         return cast(Tensor, (output.logits[:, -length:] if self.spec.kind == "tagging" else output.logits).float())
+
+    @torch.no_grad()
+    def learn_in(self, units: Units, keep_outputs: bool) -> None:
+        """Count a regression's head in other units. A new head has no outputs to keep, and starts near their zero."""
+        if keep_outputs:
+            linear = (module for module in self.net.modules() if isinstance(module, nn.Linear))
+            *_, last = (module for module in linear if module.out_features == 1 and module.bias is not None)
+            last.weight *= self.units.one / units.one
+            last.bias.copy_((last.bias * self.units.one + self.units.zero - units.zero) / units.one)
+        self.units = units
 
     def load_own(self, path: Path) -> None:
         try:
@@ -112,6 +132,7 @@ def find_spec(name: str) -> Spec | None:
         kind=kind,
         pairs={"qa": True, "tagging": False}.get(kind),
         labels=labels,
+        numbered=True,
         window=0,
         overlap=WindowSettings().overlap,
     )

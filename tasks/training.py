@@ -104,7 +104,8 @@ class _Student(nn.Module):
 
     def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "attention_mask": attention_mask}
-        return {"loss": loss_of(self.task_model.spec.kind, self.task_model.logits(inputs), labels)}
+        model = self.task_model
+        return {"loss": loss_of(model.spec.kind, model.logits(inputs), labels) / model.units.one**2}
 
 
 class _Trainer(Trainer):

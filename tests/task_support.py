@@ -24,7 +24,8 @@ def save_encoder(folder, tokenizer, name="BertModel", seed=0, **changes):
 
 
 def filler(lots, count=None):
-    return lots.choices(FILLER, k=lots.randint(1, 5) if count is None else count)
+    """A long one is always the same, so that there is nothing in it to learn by heart."""
+    return lots.choices(FILLER, k=lots.randint(1, 5)) if count is None else (FILLER * count)[:count]
 
 
 def task_rows(task, count=200, seed=0, lead=None):

@@ -12,6 +12,7 @@ from transformers import pipeline
 
 from bertforge.tasks import training
 from bertforge.tasks.methods import backbone_weights
+from bertforge.tasks.scores import Scored
 from bertforge.tasks.task_model import open_task_model
 
 CPU = torch.device("cpu")
@@ -36,9 +37,9 @@ def scores_of(cli, model, file, *more):
 
 @pytest.mark.parametrize("task", MAIN)
 def test_each_task_is_learnt_and_holds_far_past_the_models_positions(tmp_path, cli, encoder, task):
-    long_rows = task_rows(task, 150, seed=1, lead=70)
+    long_rows = task_rows(task, 60, seed=1, lead=70)
     train = write_rows(tmp_path / "train.jsonl", task_rows(task) + long_rows)
-    assert "350 rows" in tune(cli, encoder, train, tmp_path / "model", "train.epochs=8 window.length=32")
+    assert "260 rows" in tune(cli, encoder, train, tmp_path / "model", "train.epochs=10 window.length=32")
     assert (
         scores_of(cli, tmp_path / "model", write_rows(tmp_path / "a.jsonl", task_rows(task, 50, 2)))[MAIN[task]] > 0.9
     )
@@ -156,15 +157,31 @@ def test_an_interrupted_fine_tuning_resumes_to_the_same_weights(tmp_path, cli, e
     assert not (tmp_path / "cut/work").exists() and any((tmp_path / "cut/tensorboard").iterdir())
 
 
-def test_the_best_epoch_is_kept(tmp_path, cli, encoder, colours):
-    turned = {"warm": "cold", "cold": "=plain", "=plain": "warm"}  # so that learning only hurts
-    dev = write_rows(
-        tmp_path / "dev.jsonl", [row | {"label": turned[row["label"]]} for row in task_rows("classification")]
-    )
-    output = tune(cli, encoder, colours, tmp_path / "model", f"train.epochs=8 --dev {dev}")
-    by_epoch = [float(line.split()[-1]) for line in output.splitlines() if "dev accuracy" in line]
-    assert scores_of(cli, tmp_path / "model", dev)["accuracy"] == pytest.approx(max(by_epoch), abs=1e-4)
-    assert max(by_epoch) > by_epoch[-1]
+def test_a_regression_learns_values_of_any_size_and_gives_them_in_a_stock_pipeline(tmp_path, cli, encoder):
+    rows = [row | {"score": 1e5 * row["score"] + 0.5} for row in task_rows("regression")]
+    prices = write_rows(tmp_path / "prices.jsonl", rows)
+    tune(cli, encoder, prices, tmp_path / "model", "train.epochs=8")
+    tune(cli, tmp_path / "model", prices, tmp_path / "again", "train.epochs=1 method.name=lora")
+    stock = pipeline("text-classification", model=str(tmp_path / "model"), function_to_apply="none")
+    assert stock(rows[0]["text"])[0]["score"] == pytest.approx(rows[0]["score"], abs=3e4)
+    assert scores_of(cli, tmp_path / "model", prices)["rmse"] < 2e4
+    assert scores_of(cli, tmp_path / "again", prices)["rmse"] < 2e4
+
+
+def test_the_best_epoch_is_kept(tmp_path, cli, encoder, colours, monkeypatch):
+    by_epoch = []
+
+    def second_is_best(model, windows, course):
+        def score_dev():
+            by_epoch.append(model.stock.classifier.weight.detach().clone())
+            return Scored({"accuracy": float(len(by_epoch) == 2)}, {}, [])
+
+        return training.train(model, windows, course._replace(score_dev=score_dev))
+
+    monkeypatch.setattr("bertforge.tasks.finetune.train", second_is_best)
+    tune(cli, encoder, colours, tmp_path / "model")
+    kept = load_file(tmp_path / "model/model.safetensors")["classifier.weight"]
+    assert [torch.equal(kept, weight) for weight in by_epoch] == [False, True, False]
 
 
 def test_confidence_means_the_share_that_is_right(tmp_path, cli, encoder):

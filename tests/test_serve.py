@@ -15,13 +15,19 @@ from contextlib import contextmanager, suppress
 import httpx
 import numpy as np
 import pytest
+import torch
 import yaml
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 from support import BIN, ROOT, wait_until
 from task_support import QUICK, json_lines, save_encoder, task_rows, write_rows
 
 from bertforge.launcher.cli import main
+from bertforge.serve.app import make_app
+from bertforge.serve.catalogue import Catalogue
 from bertforge.serve.drift import measure_drift
+from bertforge.serve.service import Service
+from bertforge.serve.settings import ServeSettings
 from bertforge.serve.store import Store
 
 TOKEN = "a-token-for-these-tests"
@@ -56,7 +62,7 @@ def models(tmp_path_factory, tokenizer):
 @contextmanager
 def serving(folder, *arguments):
     command = [BIN / "bertforge", "serve", *map(str, arguments), "--port=0", f"--state={folder / 'state'}"]
-    environment = os.environ | {"BERTFORGE_TOKEN": TOKEN}
+    environment = os.environ | {"BERTFORGE_ADMIN_TOKEN": TOKEN}
     with (
         (folder / "log").open("a") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as process,
@@ -119,7 +125,7 @@ def test_single_concurrent_and_batched_answers_are_those_of_predict(tmp_path, cl
         for answer, row in zip(answers, expected, strict=True):
             rough = {name: pytest.approx(row[name], abs=1e-3) for name in ("confidence", "value") if row.get(name)}
             defer = task != "regression" and row["confidence"] < 0.85
-            assert answer == row | rough | {"defer": defer, "task": task, "version": version}
+            assert answer | {"place": row["place"]} == row | rough | {"defer": defer, "task": task, "version": version}
 
 
 @pytest.mark.parametrize(
@@ -194,6 +200,20 @@ def test_changing_models_needs_the_token_and_stays_in_the_folder(tmp_path, serve
     assert server.post("/feedback", content='{"text": "a", "label": "warm"}').status_code == 415
     assert "needs a token" in cli("serve", models / "colours", "--host", "0.0.0.0")[1]
     assert "Cannot listen" in cli("serve", models / "colours", "--port", server.base_url.port)[1]
+
+
+def test_with_a_token_set_even_local_requests_need_it_and_a_rollback_outlasts_a_restart(tmp_path, models):
+    def started(name):
+        catalogue = Catalogue(Store(tmp_path, create=True), models, torch.device("cpu"))
+        catalogue.start({"task": str(models / name)}, None, reset=False)
+        return catalogue
+
+    first = started("lora").served["task"].release.version
+    started("adapter").roll_back("task")
+    app = make_app(Service(started("adapter"), ServeSettings(token=TOKEN)))
+    with TestClient(app, base_url="http://localhost") as client:
+        assert client.post("/predict", json={"text": "a"}).status_code == 401 and client.get("/health").is_success
+        assert client.post("/predict", json={"text": "a"}, headers=ADMIN).json()["version"] == first
 
 
 def test_tasks_are_added_replaced_and_rolled_back_without_a_failed_request(server):

@@ -95,6 +95,7 @@ def wait_for_steps(cluster, job, start):
 
 def test_one_sbatch_survives_a_time_warning_a_preemption_and_a_power_cut(cluster, corpus, tmp_path):
     changes = "train.steps=240 model.dropout=0.1 train.precision=bf16 checkpoint.every=20 data.workers=1 eval.every=50"
+    changes += " phase2.share=0.2 phase2.seq_len=48"
     run = tmp_path / "run"
     job = cluster.submit(*TWO_RANKS, ROOT / "slurm/pretrain_large.sh", "tiny", *small_overrides(corpus, run, changes))
 

@@ -60,9 +60,24 @@ def test_the_same_rows_in_any_dress(tmp_path, name, content, asked):
 
 def test_parquet_and_data_sets_keep_the_names_of_their_labels(tmp_path):
     table = datasets.Dataset.from_list([{"sentence": text, "label": label} for text, label in CLEAN])
-    table.class_encode_column("label").to_parquet(tmp_path / "validation.parquet")
+    table.cast_column("label", datasets.ClassLabel(names=["good", "bad"])).to_parquet(tmp_path / "validation.parquet")
     for name in (str(tmp_path / "validation.parquet"), f"hf:{tmp_path}"):
         assert [(one.text, one.label) for one in read_task(name, FileSettings(), split="validation").examples] == CLEAN
+        assert read_task(name, FileSettings(), split="validation").classes == ["good", "bad"]
+
+
+def test_data_that_looks_like_a_header_or_like_a_table(tmp_path):
+    asked = read(tmp_path, "a.csv", "why so,question\nfine,remark\nhow,question\nwell,remark\n").examples
+    assert [one.label for one in asked] == ["question", "remark"] * 2
+    (tmp_path / "b.csv").write_text("text\nHello, message\nQuestion?\n")
+    assert read_task(str(tmp_path / "b.csv"), FileSettings(), False).examples == [
+        Example("Hello, message"),
+        Example("Question?"),
+    ]
+    assert (
+        read(tmp_path, "pos.txt", "A\tDET\ncat\tNOUN\nsat\tVERB\n\n" * 3).examples
+        == [tagged(["A", "cat", "sat"], ["DET", "NOUN", "VERB"])] * 3
+    )
 
 
 def test_unbalanced_quotes_and_decimal_commas(tmp_path):
@@ -106,6 +121,10 @@ def test_squad_with_misplaced_and_missing_answers(tmp_path):
         ("a.csv", "text,label,label\na,b,c\n", "two columns called label"),
         ("a.csv", "text,label\n好,x\n".encode("gbk"), "data.encoding"),
         ("a.csv", "text,label\n", "no rows"),
+        ("a.csv", "ticket_id,text\n1,a\n", "cannot tell the label"),
+        ("a.csv", "tokens,tags\n['a'],['O']\n", "written as text"),
+        ("a.jsonl", '{"tokens": ["a", "b"], "tags": [0, 3]}', "are numbers"),
+        ("a.csv", "id,text,score\n1,a,0.5\nTotal,,0.5\n", "line 3: a row of totals"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"txt": "b", "label": "y"}', "line 2: it has no text"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"text"', "line 2: not valid JSON"),
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words and 1 tags"),
@@ -152,12 +171,14 @@ def test_scores_against_values_worked_out_by_hand():
 
 
 def test_a_files_labels_find_the_models():
-    spec = Spec(kind="classification", labels=["NEGATIVE", "POSITIVE"], window=16, overlap=0)
+    spec = Spec(kind="classification", labels=["NEGATIVE", "POSITIVE"], numbered=True, window=16, overlap=0)
     for labels in (["1", "0"], ["positive", "Negative"]):
         found = in_the_models_labels([Example("a", label=label) for label in labels], spec)
         assert [one.label for one in found] == ["POSITIVE", "NEGATIVE"]
     with pytest.raises(UserError, match="Rename them"):
         in_the_models_labels([Example("a", label="2")], spec)
+    with pytest.raises(UserError, match="Rename them"):  # in the order of the alphabet, 0 means nothing
+        in_the_models_labels([Example("a", label="0")], spec.model_copy(update={"numbered": False}))
 
 
 def test_augmentation_keeps_what_labels_point_at(tmp_path):
