@@ -1,8 +1,10 @@
 """The routes, and the server that runs them."""
 
 import asyncio
+import gc
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -115,4 +117,6 @@ def run(service: Service, listener: socket.socket) -> None:
     server = uvicorn.Server(config)
     # uvicorn raises the signal again when it has drained, which would make that look like a kill.
     signal.signal(signal.SIGTERM, server.handle_exit)
+    gc.freeze()  # going through all that the libraries hold would stop every request for a fifth of a second
+    sys.setswitchinterval(5e-4)  # a model's thread waits so long for the interpreter after each operation
     server.run([listener])

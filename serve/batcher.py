@@ -1,14 +1,18 @@
-"""One thread runs the models. Whatever arrives while it works goes in together next, and is batched by length."""
+"""A few threads run the models. What arrives while they work goes in together next, and is batched by length."""
 
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import torch
+
 from ..tasks.examples import Example
 from ..tasks.predictor import Prediction, Predictor
 
-ROUND_CHARACTERS = 12_000  # more would not run faster, and the first in line would wait for the last
+CPU_ROUND = 6_000  # on a CPU more runs little faster, and the first in line would wait for the last
+GPU_ROUND = 64_000  # in characters too
+MOST_THREADS = 4
 TEXT_OVERHEAD = 32  # what even an empty text costs, in characters
 
 
@@ -24,10 +28,17 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, capacity: int) -> None:
-        self._capacity, self._thread = capacity, ThreadPoolExecutor(1, "model")
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        cores, on_cpu = torch.get_num_threads(), device.type == "cpu"
+        # Short texts keep cores busier side by side than shared out within each pass.
+        self._most_workers, self._round = (min(cores, MOST_THREADS), CPU_ROUND) if on_cpu else (1, GPU_ROUND)
+        own_cores = (cores // self._most_workers,)
+        self._capacity, self._threads = (
+            capacity,
+            ThreadPoolExecutor(self._most_workers, "model", torch.set_num_threads, own_cores),
+        )
         self._queue: deque[_Waiting] = deque()
-        self._worker: asyncio.Task[None] | None = None
+        self._workers: list[asyncio.Task[None]] = []
         self.texts = self.characters = 0  # waiting or being computed
 
     @property
@@ -41,15 +52,16 @@ class Batcher:
         waiting = _Waiting(predictor, examples, cost, asyncio.get_running_loop().create_future())
         self._queue.append(waiting)
         self.texts, self.characters = self.texts + len(examples), self.characters + cost
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < self._most_workers:
+            self._workers.append(asyncio.create_task(self._work()))
         return await waiting.answer
 
     async def _work(self) -> None:
         while self._queue:
             by_model: dict[Predictor, list[_Waiting]] = {}
             taken = 0
-            while self._queue and (not taken or taken + self._queue[0].cost <= ROUND_CHARACTERS):
+            while self._queue and (not taken or taken + self._queue[0].cost <= self._round):
                 taken += self._queue[0].cost
                 by_model.setdefault(self._queue[0].predictor, []).append(self._queue.popleft())
             for predictor, requests in by_model.items():
@@ -57,7 +69,7 @@ class Batcher:
 
     async def _answer(self, predictor: Predictor, requests: list[_Waiting]) -> None:
         examples = [example for request in requests for example in request.examples]
-        run = asyncio.get_running_loop().run_in_executor(self._thread, predictor.predict, examples)
+        run = asyncio.get_running_loop().run_in_executor(self._threads, predictor.predict, examples)
         await asyncio.wait([run])
         failure, start = run.exception(), 0
         if failure and len(requests) > 1:  # so that one request cannot fail the others

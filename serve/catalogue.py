@@ -31,7 +31,7 @@ class Served:
 
 class Catalogue:
     def __init__(self, store: Store, folder: Path, device: torch.device) -> None:
-        self.store, self._folder, self._device = store, folder, device
+        self.store, self._folder, self.device = store, folder, device
         self.served: dict[str, Served] = {}  # replaced, and never changed, so that readers need no lock
         self._changing = threading.Lock()
         self._named: list[str] = []
@@ -41,7 +41,7 @@ class Catalogue:
         """A model that was named before goes on at whatever has replaced it since."""
         self._named, history = list(models), self.store.history(with_withdrawn=True)
         for task, model in models.items():
-            served = Served(task, model, backbone, self._device)
+            served = Served(task, model, backbone, self.device)
             named = served.release._replace(by_command=True)
             before = [release.version for release in history.get(task, []) if release.by_command]
             if reset or before[-1:] != [named.version]:
@@ -78,7 +78,7 @@ class Catalogue:
             raise UserError("A task's name has up to 64 letters, digits, dots, dashes and underscores.")
         with self._changing:
             folder = self._inside(model)
-            served = Served(task, folder, self._inside(backbone) if backbone else self._backbone(folder), self._device)
+            served = Served(task, folder, self._inside(backbone) if backbone else self._backbone(folder), self.device)
             if task not in self.served:
                 self.store.forget(task)
             self.store.release(served.release)
@@ -105,7 +105,7 @@ class Catalogue:
             self.served = {name: served for name, served in self.served.items() if name != task}
 
     def _reopen(self, release: Release) -> Served:
-        served = Served(release.task, release.model, release.backbone, self._device)
+        served = Served(release.task, release.model, release.backbone, self.device)
         if served.release.version != release.version:
             raise UserError(f"{release.model} has changed since it was version {release.version}.")
         return served

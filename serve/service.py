@@ -33,7 +33,7 @@ class StoreFull(UserError):
 class Service:
     def __init__(self, catalogue: Catalogue, settings: ServeSettings) -> None:
         self.catalogue, self.settings = catalogue, settings
-        self.batcher = Batcher(settings.queue)
+        self.batcher = Batcher(settings.queue, catalogue.device)
         self.metrics = Metrics(self.batcher)
         self._samples: list[Row] = []
 

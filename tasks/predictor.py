@@ -18,7 +18,7 @@ from .windows import Encoded, Window, Windows
 
 CHUNK = 2_048  # examples that are sorted by length together
 # The most tokens in one pass, and the padding that is worth saving a pass for.
-CPU_TOKENS, GPU_TOKENS = (1_024, 32), (16_384, 4_096)
+CPU_TOKENS, GPU_TOKENS = (512, 16), (16_384, 4_096)
 
 Prediction = dict[str, Any]
 Logits = NDArray[np.float32]
