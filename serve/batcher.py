@@ -33,10 +33,8 @@ class Batcher:
         # Short texts keep cores busier side by side than shared out within each pass.
         self._most_workers, self._round = (min(cores, MOST_THREADS), CPU_ROUND) if on_cpu else (1, GPU_ROUND)
         own_cores = (cores // self._most_workers,)
-        self._capacity, self._threads = (
-            capacity,
-            ThreadPoolExecutor(self._most_workers, "model", torch.set_num_threads, own_cores),
-        )
+        self._threads = ThreadPoolExecutor(self._most_workers, "model", torch.set_num_threads, own_cores)
+        self._capacity = capacity
         self._queue: deque[_Waiting] = deque()
         self._workers: list[asyncio.Task[None]] = []
         self.texts = self.characters = 0  # waiting or being computed

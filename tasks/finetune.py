@@ -52,50 +52,48 @@ def require_ours(out: Path) -> None:
 
 def finetune(job: Job) -> dict[str, Any]:
     """Returns the scores on the dev set. The same job resumes, and a finished one is left as it is."""
-    settings, out = job.settings, job.out
     plan = _plan(job)
-    _require_the_same(out, plan)
-    if not (out / SPEC).exists():
-        examples, dev = _split(job)
-        set_seed(settings.run.seed)
-        model, examples = _starting_point(job, examples)
-        dev = in_the_models_labels(dev, model.spec)
-        if (
-            unseen := {example.label for example in dev} - {*model.spec.labels}
-            if model.spec.kind == "classification"
-            else ()
-        ):
-            job.say(f"{len(unseen)} labels of the dev set are never trained on, such as {min(map(str, unseen))}.")
-        perturbed = []
-        if settings.augment.share is not None:
-            perturbed = list(map(Perturber(settings.augment, seed=0).perturbed, dev))
-            examples += Perturber(settings.augment, settings.run.seed + 1).copies(examples, settings.augment.share)
-        lessons = _lessons(model, examples, job.say)
-        predictor = Predictor(model)
-
-        def scored(examples: list[Example]) -> Scored:
-            return score(model.spec.kind, examples, predictor.predict(examples))
-
-        trained = sum(weight.numel() for weight in model.own.values())
-        job.say(
-            f"Training {trained:,} parameters ({settings.method.name}, {settings.train.precision}) on "
-            f"{len(examples):,} rows in {len(lessons):,} windows, and scoring on {len(dev):,}.\n"
-            f"Watch: tensorboard --logdir {out / TENSORBOARD}"
-        )
-        out.mkdir(parents=True, exist_ok=True)
-        replace_text(out / PLAN, json.dumps(plan, indent=1))
-        course = Course(settings, lessons, lambda: scored(dev), out / WORK, out / TENSORBOARD, job.say)
-        facts: dict[str, Any] = {"epoch": train(model, predictor.windows, course), "trained_parameters": trained}
-        if model.spec.kind == "regression":
-            model.learn_in(Units(), keep_outputs=True)  # so that a stock pipeline gives the values too
-        model.spec, predictions = calibrated(model.spec, dev, list(predictor.outputs(dev)))
-        if perturbed:
-            name, value = scored(perturbed).main
-            facts[f"perturbed_{name}"] = value
-        _publish(model, out, lambda folder: write_report(folder, model.spec.kind, dev, predictions, facts))
+    _require_the_same(job.out, plan)
+    if not (job.out / SPEC).exists():
+        _train_and_publish(job, plan)
     with suppress(FileNotFoundError):
-        remove_directory(out / WORK)
-    return dict(json.loads((out / REPORT / SCORES).read_bytes()))
+        remove_directory(job.out / WORK)
+    return dict(json.loads((job.out / REPORT / SCORES).read_bytes()))
+
+
+def _train_and_publish(job: Job, plan: dict[str, Any]) -> None:
+    settings, out, augment = job.settings, job.out, job.settings.augment
+    examples, dev = _split(job)
+    set_seed(settings.run.seed)
+    model, examples = _starting_point(job, examples)
+    predictor, dev = Predictor(model), in_the_models_labels(dev, model.spec)
+    if unseen := {example.label for example in dev if isinstance(example.label, str)} - {*model.spec.labels}:
+        job.say(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
+    if augment.share:
+        examples += Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
+    perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
+    lessons = _lessons(predictor, examples, job.say)
+
+    def scored(examples: list[Example]) -> Scored:
+        return score(model.spec.kind, examples, predictor.predict(examples))
+
+    trained = sum(weight.numel() for weight in model.own.values())
+    job.say(
+        f"Training {trained:,} parameters ({settings.method.name}, {settings.train.precision}) on "
+        f"{len(examples):,} rows in {len(lessons):,} windows, and scoring on {len(dev):,}.\n"
+        f"Watch: tensorboard --logdir {out / TENSORBOARD}"
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    replace_text(out / PLAN, json.dumps(plan, indent=1))
+    course = Course(settings, lessons, lambda: scored(dev), out / WORK, out / TENSORBOARD, job.say)
+    facts: dict[str, Any] = {"epoch": train(model, predictor.windows, course), "trained_parameters": trained}
+    if model.spec.kind == "regression":
+        model.learn_in(Units(), keep_outputs=True)  # so that a stock pipeline gives the values too
+    model.spec, predictions = calibrated(model.spec, dev, list(predictor.outputs(dev)))
+    if perturbed:
+        name, value = scored(perturbed).main
+        facts[f"perturbed_{name}"] = value
+    _publish(model, out, lambda folder: write_report(folder, model.spec.kind, dev, predictions, facts))
 
 
 def _plan(job: Job) -> dict[str, Any]:
@@ -193,8 +191,9 @@ def _labels(file: TaskFile) -> list[str]:
     return sorted(labels, key=lambda label: (int(label), "") if label.isdecimal() else (-1, label))
 
 
-def _lessons(model: TaskModel, examples: list[Example], say: Callable[[str], None]) -> list[Lesson]:
-    windows, numbers = Predictor(model).windows, {label: number for number, label in enumerate(model.spec.labels)}
+def _lessons(predictor: Predictor, examples: list[Example], say: Callable[[str], None]) -> list[Lesson]:
+    model, windows = predictor.model, predictor.windows
+    numbers = {label: number for number, label in enumerate(model.spec.labels)}
     lessons, longest, split = [], LONGEST_ANSWER, 0
     for example in examples:
         encoded = windows.encode(example)

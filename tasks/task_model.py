@@ -20,7 +20,8 @@ from .methods import backbone_weights, equip
 from .settings import MethodSettings, WindowSettings
 from .spec import FORMAT_VERSION, HEADS, OWN_WEIGHTS, PLAN, SPEC, Backbone, Spec
 
-WINDOW, QA_WINDOW = 512, 384
+WINDOW = 512
+SHORTER_WINDOWS = {"qa": 384, "tagging": 128}  # taggers learn from sentences, and miss entities at late positions
 _READS_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta")
 # By backbone and name. Light models on one backbone hold the same tensors, for as long as any of them lives.
 _FROZEN: WeakValueDictionary[tuple[str, str, str], nn.Parameter] = WeakValueDictionary()
@@ -88,7 +89,7 @@ class TaskModel:
 
     def version(self) -> str:
         """Changes with whatever changes the answers, and not with where the files are."""
-        said = self.spec.model_dump_json(exclude={"backbone": {"name", "revision"}})
+        said = self.spec.model_dump_json(exclude={"backbone": {"name", "revision"}}, exclude_defaults=True)
         return hashlib.sha256((said + _fingerprint(self.own)).encode()).hexdigest()[:12]
 
     def merged(self) -> "TaskModel":
@@ -213,7 +214,7 @@ def _assembled(
     longest = positions - (spec.method.prompt_tokens if spec.method.name == "prompt" else 0)
     if spec.window > longest or longest < 8:
         raise UserError(f"The model has room for {longest} tokens. Lower window.length or method.prompt_tokens.")
-    window = spec.window or min(longest, QA_WINDOW if spec.kind == "qa" else WINDOW)
+    window = spec.window or min(longest, SHORTER_WINDOWS.get(spec.kind, WINDOW))
     if spec.kind in ("classification", "regression") and stock.config.model_type in _READS_THE_FIRST_TOKEN:
         # After the last attention, the other tokens reach nothing.
         stock.base_model.get_submodule(

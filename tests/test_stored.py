@@ -1,14 +1,18 @@
-"""Corpora and checkpoints as earlier versions wrote them. They must open whole, and are never made again."""
+"""Data as earlier versions wrote it. It must open whole, and is never made again."""
 
 import json
 import shutil
 
 import pytest
+import torch
 from support import ROOT, metrics, stored, train
 
 from bertforge.data import manifest
 from bertforge.data.corpus import open_corpus
 from bertforge.launcher.recipe import load_settings
+from bertforge.serve.catalogue import Catalogue
+from bertforge.serve.store import Store
+from bertforge.tasks.examples import Example
 from bertforge.train import checkpoint
 
 FOLDERS = sorted((ROOT / "tests/stored").glob("v*"))
@@ -39,3 +43,12 @@ def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name
     assert "resuming after step 3" in output and (run / "export/model.safetensors").exists()
     for field, values in json.loads((folder / "expected.json").read_bytes())["runs"][name].items():
         assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4)
+
+
+def test_the_server_goes_on_with_its_model_and_its_corrections(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    catalogue = Catalogue(Store(folder / "state"), folder, torch.device("cpu"))
+    catalogue.start({}, None, reset=False)
+    (row,) = catalogue.store.approved("verbs")
+    assert row.target == "watches" and catalogue.served["verbs"].release.version == row.version
+    assert catalogue.served["verbs"].predictor.predict([Example(row.text)]) == [pytest.approx(row.prediction, abs=1e-4)]

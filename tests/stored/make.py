@@ -1,4 +1,4 @@
-"""Store a corpus and two stopped runs in today's formats: python tests/stored/make.py NEW_FOLDER
+"""Store one of each kind of data in today's formats: python tests/stored/make.py NEW_FOLDER
 
 Run it once for each new format version. What is stored is never made again.
 """
@@ -13,13 +13,19 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 os.environ["DS_ACCELERATOR"] = "cpu"
 
+import torch
 from support import metrics, signal_at, train, write_json_lines
+from task_support import write_rows
 
 from bertforge.data.prepare import prepare_corpus
 from bertforge.data.settings import Preparation, Source
 from bertforge.data.tokenizer import load_tokenizer
 from bertforge.data.wordpiece import train_wordpiece
+from bertforge.launcher.cli import main as cli
 from bertforge.launcher.recipe import load_settings
+from bertforge.serve.catalogue import Served
+from bertforge.serve.store import Row, Store
+from bertforge.tasks.examples import Example
 
 PARTS = (
     ("The miller", "A heron", "Our neighbour", "Every traveller"),
@@ -32,6 +38,21 @@ COMMON = (
     "log.every=1 phase2.share=0.25 phase2.seq_len=32"
 )
 RUNS = {"modern": "", "bert": "model.arch=bert data.pair_task=nsp data.masking=word"}
+
+
+def store_a_classifier_and_a_correction(encoder):
+    rows = [{"text": f"{who} {does}", "label": does} for who in PARTS[0] for does in PARTS[1][:2]]
+    write_rows(Path("rows.jsonl"), rows)
+    cli(["finetune", encoder, "--train=rows.jsonl", "--dev=rows.jsonl", "--out=scratch/classifier", "train.batch=2"])
+    shutil.copytree("scratch/classifier", "classifier", ignore=shutil.ignore_patterns("report", "tensorboard"))
+    served = Served("verbs", "classifier", None, torch.device("cpu"))
+    (prediction,) = served.predictor.predict([Example(rows[0]["text"])])
+    store = Store(Path("state"), create=True)
+    store.release(served.release._replace(model="classifier"))
+    (name,) = store.add(
+        [Row("verbs", "feedback", served.release.version, rows[0]["text"], None, prediction, "watches")]
+    )
+    store.review({name: "watches"}, [])
 
 
 def main():
@@ -51,6 +72,7 @@ def main():
         shutil.rmtree(f"{name}/.lock")  # it names this machine
         expected[name] = {field: list(metrics(f"scratch/{name}", field).values()) for field in ("loss", "eval_loss")}
     Path("expected.json").write_text(json.dumps({"texts": texts, "runs": expected}, indent=1, ensure_ascii=False))
+    store_a_classifier_and_a_correction("scratch/bert")
     shutil.rmtree("scratch")
 
 

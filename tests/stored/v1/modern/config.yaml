@@ -12,7 +12,7 @@ model:
   intermediate: 8
   max_positions: 32
   dropout: 0.0
-  extension: repeat
+  extension: keep
   rope_base: 160000.0
   local_rope_base: 10000.0
   norm_eps: null
