@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 import torch
 
-from bertforge.serve.drift import measure_drift
+from bertforge.serve.drift import FEWEST_OUTPUTS, measure_drift
 from bertforge.tasks.calibration import watched_output
 from bertforge.tasks.files import read_task
 from bertforge.tasks.predictor import Predictor
@@ -24,7 +24,7 @@ def main() -> None:
     predictor, lots = Predictor(open_task_model(args.model, torch.device("cpu"))), np.random.default_rng(0)
     for name in args.files:
         outputs = list(map(watched_output, predictor.predict(read_task(name, FileSettings(), labelled=False).examples)))
-        for size in (100, 1_000, 10_000):
+        for size in (FEWEST_OUTPUTS, 1_000, 10_000):
             found = [measure_drift(predictor.model.spec.dev_outputs, lots.choice(outputs, size)) for _ in range(100)]
             distance = np.median([one.statistic for one in found])
             print(f"{name}, windows of {size:,}: {sum(one.flagged for one in found)} flagged; median D {distance:.2f}")

@@ -8,7 +8,7 @@ from scipy.stats import ks_2samp
 
 SIGNIFICANCE = 0.01
 LEAST_EFFECT = 0.15  # with enough traffic, any difference is significant
-FEWEST_OUTPUTS, MOST_OUTPUTS = 100, 10_000
+FEWEST_OUTPUTS, MOST_OUTPUTS = 200, 10_000
 
 
 class Drift(NamedTuple):
