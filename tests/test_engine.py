@@ -20,7 +20,10 @@ def whole(read, model):
 def mean_loss(model, batch):
     tokens, pairs = model(*batch.inputs)
     loss = F.cross_entropy(tokens.flatten(0, 1).float(), batch.labels.flatten())
-    return loss if pairs is None else loss + F.cross_entropy(pairs.mT, batch.pair_labels)
+    if pairs is None:
+        return loss
+    count = max(1, int((batch.pair_labels >= 0).sum()))  # a few short rows may hold no pair
+    return loss + F.cross_entropy(pairs.mT, batch.pair_labels, reduction="sum") / count
 
 
 def compare_with_plain_pytorch(settings, corpus, ranks):
@@ -33,6 +36,7 @@ def compare_with_plain_pytorch(settings, corpus, ranks):
     groups = [{"params": decayed, "weight_decay": 0.5}, {"params": undecayed, "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6)
     rows = rows_of(corpus, 32, pair_task=settings.data.pair_task)
+    assert settings.data.pair_task == "none" or (rows.batch(range(7, 28)).pair_labels >= 0).any()
     for step in (1, 2, 3):
         numbers = range(7 * step, 7 * step + 7)
         token_loss, pair_loss, _ = ranks.sum(
