@@ -1,6 +1,5 @@
 """Terms of a domain as new tokens, after the ids that a tokenizer already has."""
 
-import json
 import re
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from .cleaning import NO_CLEANING
 from .errors import UserError
 from .records import Fault, lines, open_text
-from .tokenizer import cleaning_of, plain_backend, record_cleaning
+from .tokenizer import cleaning_of, parts_of, plain_backend, record_cleaning
 from .words import is_chinese
 
 MOST_TERMS, LONGEST_TERM = 100_000, 100
@@ -77,7 +76,7 @@ def with_terms(tokenizer: PreTrainedTokenizerFast, terms: list[str]) -> tuple[Pr
 def added_terms(old: PreTrainedTokenizerFast, new: PreTrainedTokenizerFast) -> list[list[int]] | None:
     """For each id that `new` has gained, its pieces in `old`. None unless `new` is `old` with added terms."""
     backend = plain_backend(old)
-    before, after = json.loads(backend.to_str()), json.loads(new.backend_tokenizer.to_str())
+    before, after = parts_of(old), parts_of(new)
     size, vocab = max(old.get_vocab().values()) + 1, new.get_vocab()
     gained = sorted((number, token) for token, number in vocab.items() if number >= size)
     same = (

@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from huggingface_hub import is_offline_mode
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
@@ -76,8 +78,13 @@ def record_cleaning(tokenizer: PreTrainedTokenizerFast, cleaning: Cleaning) -> N
     tokenizer.init_kwargs[_CLEANING_KEY] = cleaning.model_dump()
 
 
+def parts_of(tokenizer: PreTrainedTokenizerFast) -> Any:
+    """Its tokenizer.json. The scores of a Unigram model change in their last digit each time that is read."""
+    return json.loads(tokenizer.backend_tokenizer.to_str(), parse_float=lambda text: float(np.float32(text)))
+
+
 def describe(tokenizer: PreTrainedTokenizerFast) -> Vocabulary:
-    parts = json.loads(tokenizer.backend_tokenizer.to_str())
+    parts = parts_of(tokenizer)
     added = parts["added_tokens"]
     cleaning = cleaning_of(tokenizer)
     decisive = [parts["normalizer"], parts["pre_tokenizer"], parts["model"], added]

@@ -130,7 +130,7 @@ class Catalogue:
             return self._inside(spec.backbone.name)
         except UserError as error:
             raise UserError(
-                'Its backbone is not in use here. Copy it into the models folder, as "backbone".'
+                'Its backbone is not in use here. Copy it into the models folder, and name it in "backbone".'
             ) from error
 
 

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer, BertTokenizer, RobertaTokenizer
 from bertforge.data.errors import UserError
 from bertforge.data.term_search import propose_terms
 from bertforge.data.terms import added_terms, read_terms, with_terms
-from bertforge.data.tokenizer import load_tokenizer
+from bertforge.data.tokenizer import describe, load_tokenizer
 from bertforge.data.words import WordRule
 
 CHINESE = "量子退火算法是一种优化方法我们研究了它的硬件和应用使用比较"
@@ -52,7 +52,9 @@ def test_an_english_term_is_one_token_and_nothing_else_changes(tmp_path, tokeniz
     others = [f"qubitzes and subqubitz, a {tokenizer.mask_token} b", *documents[:30]]
     assert grown(others, others[::-1]).data == tokenizer(others, others[::-1]).data
     assert added_terms(tokenizer, grown) == [plain(" qubitz"), plain(" zorblat gate")]
-    assert added_terms(grown, tokenizer) is None
+    assert added_terms(grown, tokenizer) is None and added_terms(tokenizer, tokenizer) == []
+    grown.save_pretrained(tmp_path / "again")
+    assert describe(load_tokenizer(str(tmp_path / "again"))) == describe(grown)
     assert WordRule(grown.backend_tokenizer, len(grown)).starts([ids[0], first])[1]
 
 
