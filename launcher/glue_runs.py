@@ -78,8 +78,8 @@ def _models(plan: Plan) -> list[str]:
 
 def _fine_tune(model: str, task: str, data: str, settings: FinetuneSettings, result: Path) -> None:
     (train, devs), folder = read_glue(data, task), result.with_suffix("")
-    finetune_examples(model, train, devs[0], folder, settings, lasting=False)
     with stock_folder(model, lasting=False) as backbone:
+        finetune_examples(backbone, train, devs[0], folder, settings)
         predictor = Predictor(open_task_model(str(folder), best_device(), backbone))
     spec = predictor.model.spec
     sets = (in_the_models_labels(dev.examples, spec) for dev in devs)

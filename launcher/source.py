@@ -17,6 +17,7 @@ from ..model.heads import PretrainingModel
 from ..model.importing import Unsupported, grow, our_tensors, settings_of
 from ..model.settings import ModelSettings
 from ..model.stock import twin_class
+from ..train.checkpoint import Checkpoint
 from ..train.settings import Settings
 from .models import find_model, tokenizer_name, twin_of
 
@@ -24,7 +25,10 @@ _NEVER_PRETRAINED = "roberta.pooler."  # XLM-R's file has one, and its class for
 
 
 def source_settings(name: str) -> ModelSettings:
-    found = find_model(name)
+    return _settings_in(find_model(name), name)
+
+
+def _settings_in(found: Checkpoint | str, name: str) -> ModelSettings:
     if not isinstance(found, str):
         return found.record().settings.model
     with loading(found, "model"):
@@ -37,8 +41,9 @@ def import_source(settings: Settings, mixture: Mixture) -> tuple[dict[str, Tenso
     """The weights, and what the user should know about them."""
     name, model, size = str(settings.model.init_from), settings.model, mixture.vocabulary.size
     pieces = _former_pieces(name, mixture)
-    source = source_settings(name)
-    stock, missing, left_over = _load(name, source)
+    found = find_model(name)
+    source = _settings_in(found, name)
+    stock, missing, left_over = _load(found, name, source)
     torch.manual_seed(key("weights", settings.run.seed))
     weights, tensors, known = PretrainingModel(model, size).state_dict(), stock.state_dict(), size - len(pieces)
     with _refusing(name):
@@ -80,9 +85,8 @@ def _former_pieces(name: str, mixture: Mixture) -> list[list[int]]:
     return pieces
 
 
-def _load(name: str, source: ModelSettings) -> tuple[PreTrainedModel, set[str], set[str]]:
+def _load(found: Checkpoint | str, name: str, source: ModelSettings) -> tuple[PreTrainedModel, set[str], set[str]]:
     """The model, the tensors that it should have had, and those that it should not."""
-    found = find_model(name)
     if not isinstance(found, str):
         return twin_of(found), set(), set()
     with loading(found, "model"):

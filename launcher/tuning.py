@@ -46,10 +46,8 @@ def finetune_examples(
     dev: TaskFile | None,
     out: Path,
     settings: FinetuneSettings,
-    lasting: bool = True,
     backbone: str | None = None,
 ) -> dict[str, Any]:
-    """A result that is not `lasting` may rest on a backbone that is not."""
     device = best_device()
     os.environ.setdefault("DS_ACCELERATOR", device.type)  # the Trainer imports DeepSpeed, which else warns
     if device.type == "cpu":
@@ -60,7 +58,7 @@ def finetune_examples(
     elif precision == "fp16":
         raise UserError("train.precision=fp16 needs a GPU for fine-tuning. Use bf16 or fp32.")
     settings = settings.model_copy(update={"train": settings.train.model_copy(update={"precision": precision})})
-    with stock_folder(model, lasting and settings.method.light) as folder, _holding(out):
+    with stock_folder(model, lasting=settings.method.light) as folder, _holding(out):
         return finetune(Job(folder, identity_of(model), train, dev, out, settings, device, warn, backbone))
 
 

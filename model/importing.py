@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from transformers import PretrainedConfig
 
 from .settings import LOCAL_RADIUS, Arch, Extension, ModelSettings
-from .stock import OUTPUT_BIAS, POSITIONS, TOKENS, stock_names, twin_class
+from .stock import OUTPUT_BIAS, POSITIONS, TOKENS, layer_types, stock_names, twin_class
 
 HEADS = {"mlm.": "masked-token head", "pair.pooler.": "pooler", "pair.classifier.": "next-sentence head"}
 _REQUIRED = {"tie_word_embeddings": True, "is_decoder": False, "add_cross_attention": False}
@@ -45,8 +45,7 @@ def settings_of(config: PretrainedConfig, name: str) -> ModelSettings:
     )
     required: dict[str, object] = {**_REQUIRED, **(_REQUIRED_OF_MODERN if settings.modern else _REQUIRED_OF_BERT)}
     if settings.modern:
-        local = map(settings.is_local, range(settings.layers))
-        required["layer_types"] = ["sliding_attention" if is_local else "full_attention" for is_local in local]
+        required["layer_types"] = layer_types(settings)
     for key, value in required.items():
         if getattr(config, key, value) != value:
             raise Unsupported(f"has {key}={getattr(config, key)}, and only {value} is supported")

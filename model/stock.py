@@ -124,6 +124,10 @@ def stock_twin(
     return twin
 
 
+def layer_types(settings: ModelSettings) -> list[str]:
+    return ["sliding_attention" if settings.is_local(layer) else "full_attention" for layer in range(settings.layers)]
+
+
 def _bert_config(settings: ModelSettings) -> dict[str, Any]:
     return {
         "layer_norm_eps": settings.eps,
@@ -141,9 +145,7 @@ def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any
         "attention_dropout": settings.dropout,
         "mlp_dropout": settings.dropout,
         "local_attention": 2 * LOCAL_RADIUS,
-        "layer_types": [
-            "sliding_attention" if settings.is_local(layer) else "full_attention" for layer in range(settings.layers)
-        ],
+        "layer_types": layer_types(settings),
         "rope_parameters": {
             "full_attention": {"rope_type": "default", "rope_theta": settings.rope_base},
             "sliding_attention": {"rope_type": "default", "rope_theta": settings.local_rope_base},

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from ..data.errors import UserError
 from ..data.files import remove_directory
 from ..data.keyed import key
@@ -57,8 +55,7 @@ def learn(update: Update, finetune: Callable[[TaskFile, Path], object], say: Cal
     name = key(release.version, ascii(mixed), ascii(held_out), update.settings.model_dump_json())
     out = update.folder / f"{release.task}-{name:016x}"  # so the same command resumes
     finetune(TaskFile(spec.kind, mixed, []), out)
-    device: torch.device = update.current.model.stock.device
-    new = Predictor(open_task_model(str(out), device, release.backbone))
+    new = Predictor(open_task_model(str(out), update.current.model.stock.device, release.backbone))
     (metric, before), (_, after) = (
         score(spec.kind, held_out, one.predict(held_out)).main for one in (update.current, new)
     )
