@@ -18,11 +18,11 @@ from ..data.errors import UserError
 from ..data.tokenizer import load_tokenizer, loading
 from .methods import backbone_weights, equip
 from .settings import MethodSettings, WindowSettings
+from .shortcuts import predict_with_onednn, skip_unread_tokens
 from .spec import FORMAT_VERSION, HEADS, OWN_WEIGHTS, PLAN, SPEC, Backbone, Spec
 
 WINDOW = 512
 SHORTER_WINDOWS = {"qa": 384, "tagging": 128}  # taggers learn from sentences, and miss entities at late positions
-_READS_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta")
 # By backbone and name. Light models on one backbone hold the same tensors, for as long as any of them lives.
 _FROZEN: WeakValueDictionary[tuple[str, str, str], nn.Parameter] = WeakValueDictionary()
 
@@ -215,18 +215,12 @@ def _assembled(
     if spec.window > longest or longest < 8:
         raise UserError(f"The model has room for {longest} tokens. Lower window.length or method.prompt_tokens.")
     window = spec.window or min(longest, SHORTER_WINDOWS.get(spec.kind, WINDOW))
-    if spec.kind in ("classification", "regression") and stock.config.model_type in _READS_THE_FIRST_TOKEN:
-        # After the last attention, the other tokens reach nothing.
-        stock.base_model.get_submodule(
-            f"encoder.layer.{stock.config.num_hidden_layers - 1}.attention.output"
-        ).register_forward_pre_hook(_first_token)
+    if spec.kind in ("classification", "regression"):
+        skip_unread_tokens(stock)
     net = equip(stock, spec.method).to(device).eval()
+    predict_with_onednn(net)
     own = {name: weight for name, weight in net.named_parameters() if weight.requires_grad}
     return TaskModel(spec.model_copy(update={"window": window}), tokenizer, stock, net, own)
-
-
-def _first_token(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(tensor[:, :1] for tensor in inputs)
 
 
 def _fingerprint(weights: Mapping[str, Tensor]) -> str:
