@@ -1,6 +1,7 @@
 """Randomness as a pure function of its keys: nothing to save, and the same under every NumPy."""
 
 import hashlib
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,9 @@ def uniform(keys: NDArray[np.uint64], purpose: str, count: int) -> NDArray[np.fl
     return (bits >> 11).astype(np.float64) / 2**53
 
 
+_round = lru_cache(2**15)(scramble)  # its inputs have half the bits of an index, so they recur
+
+
 def permute(index: int, size: int, secret: int) -> int:
     """Where `index` goes in a permutation of range(size): a Feistel network, repeated until in range."""
     half = ((size - 1).bit_length() + 1) // 2
@@ -39,7 +43,7 @@ def permute(index: int, size: int, secret: int) -> int:
     while True:
         left, right = index >> half, index & low
         for turn in range(_FEISTEL_ROUNDS):
-            left, right = right, left ^ (scramble(secret + (turn << 48) + right) & low)
+            left, right = right, left ^ (_round(secret + (turn << 48) + right) & low)
         index = (left << half) | right
         if index < size:
             return index

@@ -1,8 +1,12 @@
 """One rank's share of each step's rows, read ahead by loader workers."""
 
+import math
 import signal
 from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple, Self
 
+import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .batch import Batch
@@ -14,20 +18,34 @@ def share(rows: range, rank: int, ranks: int) -> range:
     return rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]
 
 
-class StepStream(IterableDataset[Batch]):
+class _Parcel(NamedTuple):
+    """A batch as one tensor: each that leaves a worker costs half a millisecond, however small."""
+
+    numbers: Tensor
+    shapes: list[list[int]]
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        return cls(torch.cat([field.flatten() for field in batch]), [list(field.shape) for field in batch])
+
+    def opened(self) -> Batch:
+        return Batch._make(map(Tensor.view, self.numbers.split(list(map(math.prod, self.shapes))), self.shapes))
+
+
+class StepStream(IterableDataset[_Parcel]):
     def __init__(self, steps: range, batch_of_step: Callable[[int], Batch]) -> None:
         self._steps, self._batch_of_step = steps, batch_of_step
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[_Parcel]:
         worker = get_worker_info()
         # The DataLoader asks its workers in turn, which puts the steps back in order.
         steps = self._steps[worker.id :: worker.num_workers] if worker else self._steps
-        return map(self._batch_of_step, steps)
+        return (_Parcel.of(self._batch_of_step(step)) for step in steps)
 
 
 def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Batch]:
     """Closing the generator ends the workers."""
-    yield from DataLoader(
+    loader = DataLoader(
         stream,
         batch_size=None,
         num_workers=workers,
@@ -35,6 +53,7 @@ def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generato
         worker_init_fn=_leave_signals_to_the_rank,
         multiprocessing_context="fork" if workers else None,
     )
+    yield from map(_Parcel.opened, loader)
 
 
 def _leave_signals_to_the_rank(worker: int) -> None:
