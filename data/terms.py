@@ -16,12 +16,12 @@ MOST_TERMS, LONGEST_TERM = 100_000, 100
 LIST_HEADER = "# One term on each line. Delete what is no term of your domain, and add what is missing.\n"
 
 
-def read_terms(path: Path, encoding: str) -> list[str]:
+def read_terms(path: Path) -> list[str]:
     terms: list[str] = []
-    with open_text(path, encoding) as file:
-        for number, line in lines(file, encoding):
+    with open_text(path, "utf-8") as file:
+        for number, line in lines(file, "utf-8"):
             if isinstance(line, Fault):
-                raise UserError(f"{path}, line {number}: {line.problem}")
+                raise UserError(f"{path}, line {number}: not a line of UTF-8 text. Save the list as such.")
             term = line.strip().rstrip(",;").strip()  # a spreadsheet's empty cells
             term = term[1:-1].replace('""', '"').strip() if len(term) > 1 and term[0] == term[-1] == '"' else term
             if not term or term.startswith("# "):

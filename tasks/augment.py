@@ -65,7 +65,7 @@ def _read_synonyms(settings: AugmentSettings) -> dict[str, list[str]]:
     if re.search("[\0\ud800-\udfff]", text):
         raise UserError(f"{settings.synonyms} is not UTF-8 text. Save it as such.")
     for cells in csv.reader(re.sub("[;\t|，、；]", ",", text).splitlines(), skipinitialspace=True):
-        group = [cell.strip() for cell in cells if cell.strip()]
+        group = [" ".join(cell.split()) for cell in cells if cell.strip()]
         for word in group if len(group) > 1 else ():
             others.setdefault(word.lower(), []).extend(other for other in group if other != word)
     if not others:

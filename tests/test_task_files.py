@@ -182,7 +182,7 @@ def test_a_files_labels_find_the_models():
 
 
 def test_augmentation_keeps_what_labels_point_at(tmp_path):
-    (tmp_path / "same.csv").write_text('\ufeffcard; "bank pass"\r\n\r\n电脑，计算机\r\n')
+    (tmp_path / "same.csv").write_text('\ufeffcard; "bank\xa0pass"\r\n\r\n电脑，计算机\r\n')
     synonyms = Perturber(AugmentSettings(typos=0, synonyms=tmp_path / "same.csv"), seed=0)
     found = {synonyms.perturbed(Example("Card cards 用电脑吗")).text for _ in range(40)}
     assert found == {

@@ -71,10 +71,24 @@ def test_compounds_are_found_and_ranked_by_what_they_save(chinese):
 
 def test_a_list_as_editors_and_spreadsheets_save_it(tmp_path):
     (tmp_path / "terms.txt").write_bytes('\ufeff# mine\r\n\r\n C# \r\n"1,3-diol",,\r\n;\r\ntop  up\t\r\n量子'.encode())
-    assert read_terms(tmp_path / "terms.txt", "utf-8") == ["C#", "1,3-diol", "top up", "量子"]
+    assert read_terms(tmp_path / "terms.txt") == ["C#", "1,3-diol", "top up", "量子"]
     (tmp_path / "terms.txt").write_text("a\nqubit\t12\n")
     with pytest.raises(UserError, match="line 2: a list has one column"):
-        read_terms(tmp_path / "terms.txt", "utf-8")
+        read_terms(tmp_path / "terms.txt")
+    (tmp_path / "terms.txt").write_text("量子", encoding="gbk")
+    with pytest.raises(UserError, match="Save the list as such"):
+        read_terms(tmp_path / "terms.txt")
+
+
+def test_the_text_tells_a_term_from_a_second_column_or_a_title(tmp_path, cli, tokenizer_dir):
+    text, terms = write_json_lines(tmp_path / "text.jsonl", ["a qubit of N,N-diol"]), tmp_path / "terms.csv"
+    command = ["add-terms", text, "--tokenizer", tokenizer_dir, "--terms", terms, "--out", tmp_path / "grown"]
+    terms.write_text("qubit,12\n")
+    status, output = cli(*command)
+    assert status == 1 and "'qubit,12'" in output and not (tmp_path / "grown").exists()
+    terms.write_text("our glossary\nqubit\nN,N-diol\n")
+    status, output = cli(*command)
+    assert status == 0 and "1 of them do not occur" in output and "our glossary" in output
 
 
 def test_the_commands_report_the_tokens_saved(tmp_path, cli, tokenizer_dir, tokenizer, documents):
