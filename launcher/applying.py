@@ -1,6 +1,7 @@
 """`bertforge predict`, and `evaluate` and `export` for a model with a task's head."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +55,16 @@ def predict(model: str, backbone: str | None, name: str, asked: FileSettings, sp
         _whence(example) | inputs_of(example, predictor.model.spec.kind) | prediction
         for example, prediction in predictions
     ]
-    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    lines = (f"{json.dumps(row, ensure_ascii=False)}\n".encode() for row in rows)  # UTF-8, under any locale
     if out is None:
-        print(*lines, sep="", end="")
+        sys.stdout.buffer.writelines(lines)
         return
     out.parent.mkdir(parents=True, exist_ok=True)
     with new_file(out) as staging:
         if separator := _SEPARATORS.get(out.suffix.lower()):
             write_sheet(staging, rows, separator)
         else:
-            staging.write_text("".join(lines), encoding="utf-8")
+            staging.write_bytes(b"".join(lines))
     print(f"Wrote {len(rows):,} predictions to {out}.")
 
 

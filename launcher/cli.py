@@ -4,6 +4,7 @@ import argparse
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from ..data.errors import UserError, suggestion
 from . import commands, srun
@@ -43,6 +44,8 @@ def rank_main() -> None:
 
 
 def _run(args: Namespace) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # what the locale cannot show must not end a run
     try:
         srun.adopt_rank()
         args.command(args)

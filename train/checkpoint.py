@@ -83,7 +83,7 @@ def write_checkpoint(folder: Path, record: Record, parts: Iterable[tuple[str, di
     step = record.progress.step
     try:
         with new_directory(folder / f"step-{step:08d}") as staging, ThreadPoolExecutor() as pool:
-            (staging / RECORD).write_text(record.model_dump_json(indent=1))
+            (staging / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
             # Side by side, since a stop leaves little time.
             written = [pool.submit(_write_part, staging / f"{part}.safetensors", tensors) for part, tensors in parts]
             sums = [_sum_line(staging / RECORD), *(part.result() for part in written)]
