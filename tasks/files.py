@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,33 +37,44 @@ def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str 
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
             raise UserError(f"{name}, {row.place}: {problem}. Mend or remove it.") from error
-    if kind == "regression":
-        _require_plain_commas(name, rows, str(columns.label))
     roles = ", ".join(f"{role}: {column}" for role, column in columns._asdict().items() if column)
     notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].place} ({roles})."]
-    empty = [
-        row for row, example in zip(rows, examples, strict=True) if not (example.text + (example.pair or "")).strip()
-    ]
-    if len(empty) == len(rows):
-        raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
-    if kind and empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
-        raise UserError(f"{name}, {empty[-1].place}: a row of totals is no example. Remove it.")
-    if empty:
-        notes.append(f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept.")
+    notes += _notes_on_empty_rows(name, rows, examples, columns)
     if kind == "classification":
         examples = _with_one_spelling(examples, notes)
+    elif kind == "regression":
+        _require_plain_commas(name, rows, str(columns.label))
     elif kind == "tagging":
-        tags = {tag for example in examples for tag in example.tags or ()}
-        if all(map(str.isdecimal, tags)):
-            raise UserError(f"The tags of {name} are numbers, which mark no entities. Give names, such as B-PER and O.")
-        if marks_entities(tags):
-            examples = [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
+        examples = _with_bio_tags(name, examples)
     elif kind == "qa":
-        if moved := sum(map(partial(_moved, columns), rows, examples)):
-            notes.append(f"{moved:,} answers are not at their answer_start, and are taken from the nearest place.")
-        if lost := sum(answer.start is None for example in examples for answer in example.answers or ()):
-            notes.append(f"{lost:,} answers are not in their context at all.")
+        notes += _notes_on_answers(rows, examples, columns)
     return TaskFile(kind, examples, notes, rows[0].classes.get(columns.label or "", ()))
+
+
+def _notes_on_empty_rows(name: str, rows: list[Row], examples: list[Example], columns: Columns) -> Iterator[str]:
+    empty = [row for row, one in zip(rows, examples, strict=True) if not (one.text + (one.pair or "")).strip()]
+    if len(empty) == len(rows):
+        raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
+    if columns.label and empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
+        raise UserError(f"{name}, {empty[-1].place}: a row of totals is no example. Remove it.")
+    if empty:
+        yield f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept."
+
+
+def _notes_on_answers(rows: list[Row], examples: list[Example], columns: Columns) -> Iterator[str]:
+    if moved := sum(map(partial(_moved, columns), rows, examples)):
+        yield f"{moved:,} answers are not at their answer_start, and are taken from the nearest place."
+    if lost := sum(answer.start is None for example in examples for answer in example.answers or ()):
+        yield f"{lost:,} answers are not in their context at all."
+
+
+def _with_bio_tags(name: str, examples: list[Example]) -> list[Example]:
+    tags = {tag for example in examples for tag in example.tags or ()}
+    if all(map(str.isdecimal, tags)):
+        raise UserError(f"The tags of {name} are numbers, which mark no entities. Give names, such as B-PER and O.")
+    if not marks_entities(tags):
+        return examples
+    return [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
 
 
 def _kind(name: str, rows: list[Row], column: str) -> Kind:
