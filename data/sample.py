@@ -12,11 +12,11 @@ READ_CHARACTERS = 4_000_000_000  # after so many, no further file is begun
 SAMPLE_DOCUMENTS = 2_000_000
 
 
-def sample_documents(source: Source, characters: int) -> list[str]:
+def sample_documents(source: Source, characters: int, tally: Tally) -> list[str]:
     """The documents with the highest hashes, so their order does not matter."""
     heap: list[tuple[int, str]] = []
     size = 0
-    for text in _some_documents(source):
+    for text in _some_documents(source, tally):
         heapq.heappush(heap, (key("sample", text), text))
         size += len(text)
         while size > characters or len(heap) > SAMPLE_DOCUMENTS:
@@ -24,9 +24,9 @@ def sample_documents(source: Source, characters: int) -> list[str]:
     return [text for _, text in heap]
 
 
-def _some_documents(source: Source) -> Iterator[str]:
+def _some_documents(source: Source, tally: Tally) -> Iterator[str]:
     """All of them, or of a very large input those of files from all over it."""
-    groups, tally, size = grouped(find_inputs(source)), Tally(), 0
+    groups, size = grouped(find_inputs(source)), 0
     for index in sorted(range(len(groups)), key=lambda index: key("files", index)):
         for text in read_documents(groups[index], source, tally):
             size += len(text)

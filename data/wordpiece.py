@@ -10,6 +10,7 @@ from transformers import BertTokenizer
 from .cleaning import NO_CLEANING, Cleaning
 from .errors import UserError
 from .files import new_directory
+from .readers import Tally
 from .sample import sample_documents
 from .settings import Source
 from .tokenizer import record_cleaning
@@ -24,13 +25,18 @@ _ASCII = string.ascii_letters + string.digits + string.punctuation
 
 
 def train_wordpiece(
-    source: Source, out: Path, vocab_size: int, lowercase: bool = False, cleaning: Cleaning = NO_CLEANING
+    source: Source,
+    out: Path,
+    vocab_size: int,
+    lowercase: bool = False,
+    cleaning: Cleaning = NO_CLEANING,
+    tally: Tally | None = None,
 ) -> int:
     """Write a `transformers` tokenizer folder. Returns its size, which little text leaves smaller."""
     if not MIN_VOCAB_SIZE <= vocab_size <= MAX_VOCAB_SIZE:
         raise UserError(f"--vocab-size must be between {MIN_VOCAB_SIZE} and {MAX_VOCAB_SIZE:,}.")
     with new_directory(out) as staging:
-        sample = list(map(cleaning, sample_documents(source, SAMPLE_CHARACTERS)))
+        sample = list(map(cleaning, sample_documents(source, SAMPLE_CHARACTERS, tally or Tally())))
         # BertTokenizer rebuilds its normaliser on every load, so train with the very one it builds.
         backend = BertTokenizer(do_lower_case=lowercase).backend_tokenizer
         alphabet = _alphabet(sample, backend, int(vocab_size * MAX_ALPHABET_SHARE))

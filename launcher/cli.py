@@ -45,7 +45,7 @@ def rank_main() -> None:
 
 def _run(args: Namespace) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # what the locale cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")  # a character that the locale lacks is no failure
     try:
         srun.adopt_rank()
         args.command(args)

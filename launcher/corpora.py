@@ -10,6 +10,7 @@ from rich.console import Console
 from ..data.cleaning import NO_CLEANING, Cleaning, chinese_extra
 from ..data.errors import UserError
 from ..data.prepare import ALONE, Crew, OnProgress, Prepared, is_finished, prepare_corpus, work_folder
+from ..data.readers import Tally
 from ..data.settings import Preparation, Source
 from ..data.tokenizer import load_tokenizer, record_cleaning
 from ..data.wordpiece import train_wordpiece
@@ -22,10 +23,17 @@ LOG_SECONDS = 30
 def make_tokenizer(
     source: Source, out: Path, vocab_size: int, lowercase: bool = False, cleaning: Cleaning = NO_CLEANING
 ) -> None:
+    tally = Tally()
     with Console(stderr=True).status("Training the tokenizer"):
-        size = train_wordpiece(source, out, vocab_size, lowercase, cleaning)
+        size = train_wordpiece(source, out, vocab_size, lowercase, cleaning, tally)
+    tell_of_skipped(tally)
     short = f" (the text is too small for {vocab_size:,})" if size < vocab_size else ""
     print(f"Wrote {out}: {'an uncased' if lowercase else 'a cased'} WordPiece tokenizer of {size:,} tokens{short}.")
+
+
+def tell_of_skipped(tally: Tally) -> None:
+    if tally.skipped:
+        warn(f"Skipped {tally.skipped:,} documents, such as {tally.faults[0]}")
 
 
 def make_corpus(

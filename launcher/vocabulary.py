@@ -10,11 +10,13 @@ from transformers import PreTrainedTokenizerFast
 from ..data.cleaning import Cleaning
 from ..data.errors import UserError
 from ..data.files import new_directory, replace_text, require_vacant
+from ..data.readers import Tally
 from ..data.sample import sample_documents
 from ..data.settings import Source
 from ..data.term_search import SAMPLE_CHARACTERS, propose_terms
 from ..data.terms import LIST_HEADER, read_terms, with_terms
 from ..data.tokenizer import cleaning_of, load_tokenizer, plain_backend, record_cleaning
+from .corpora import tell_of_skipped
 from .models import tokenizer_name
 from .notices import warn
 
@@ -64,7 +66,10 @@ def write_tokenizer(source: Source, name: str, cleaning: Cleaning, out: Path, te
 def _open(source: Source, name: str, cleaning: Cleaning) -> tuple[PreTrainedTokenizerFast, list[str]]:
     tokenizer = load_tokenizer(tokenizer_name(name))
     record_cleaning(tokenizer, cleaning)
-    return tokenizer, list(map(cleaning_of(tokenizer), sample_documents(source, SAMPLE_CHARACTERS)))
+    tally = Tally()
+    documents = sample_documents(source, SAMPLE_CHARACTERS, tally)
+    tell_of_skipped(tally)
+    return tokenizer, list(map(cleaning_of(tokenizer), documents))
 
 
 def _uses(documents: list[str], tokenizer: PreTrainedTokenizerFast) -> Counter[int]:

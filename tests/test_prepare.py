@@ -34,6 +34,7 @@ def test_the_report_accounts_for_every_document(tmp_path, cli, documents, tokeni
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "b.txt", "out"]
     facts = json.loads(cli("inspect", tmp_path / "out", "--json")[1])
     assert (facts["documents"], facts["duplicate_documents"], sum(facts["length_histogram"])) == (21, 2, 21)
+    assert "Skipped 1 documents" in cli("tokenizer", command[1], "--out", tmp_path / "own", "--skip-bad")[1]
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), max_size=9), min_size=1, max_size=6))
