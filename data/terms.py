@@ -51,10 +51,9 @@ def with_terms(tokenizer: PreTrainedTokenizerFast, terms: list[str]) -> tuple[Pr
             term = backend.normalizer.normalize_str(term).strip()
         ids = pieces_of(backend, term)
         if backend.token_to_id(term) is None and (len(ids) > 1 or ids == [tokenizer.unk_token_id]):
-            # Chinese has no edges of words to look for, and no case to fold.
-            cased = term.upper() != term.lower()
+            # Chinese has no edges of words. Normalised terms are looked for second, so 细胞 would hide T细胞.
             tokens[term] = AddedToken(
-                term, single_word=not chinese, normalized=cased or not chinese, lstrip=marks_spaces and not chinese
+                term, single_word=not chinese, normalized=not chinese, lstrip=marks_spaces and not chinese
             )
     backend.add_tokens(list(tokens.values()))
     if spaced := [re.escape(term) for term, token in tokens.items() if token.lstrip]:

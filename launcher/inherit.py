@@ -19,7 +19,7 @@ def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]
     if source is None:
         from .source import source_settings  # imports transformers, which a resume does without
 
-        source = source_settings(name)
+        source = source_settings(name).model_copy(update={"extension": ModelSettings().extension})
     shape = source.model_dump()
     for key in typed - _CHOICES:
         if given[key] != str(shape[key]) and _number(given[key]) != shape[key]:

@@ -2,7 +2,7 @@
 
 import cmath
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from .settings import LOCAL_RADIUS, Arch, Extension, ModelSettings
 from .stock import OUTPUT_BIAS, POSITIONS, TOKENS, layer_types, stock_names, twin_class
 
 HEADS = {"mlm.": "masked-token head", "pair.pooler.": "pooler", "pair.classifier.": "next-sentence head"}
+_ANGLES_FOR_EACH, _ROWS_COMPARED = 8, 64
+_COPY_COSINE = 0.9  # to the nearest old row; BERT's and RoBERTa's first turns have 0.55 to 0.85
 _REQUIRED = {"tie_word_embeddings": True, "is_decoder": False, "add_cross_attention": False}
 _REQUIRED_OF_BERT = {"hidden_act": "gelu", "position_embedding_type": "absolute"}
 _REQUIRED_OF_MODERN = {
@@ -117,8 +119,19 @@ def extended(table: Tensor, length: int, method: Extension) -> Tensor:
     # still know each other, and no row is mistaken for the one that it came from, as it would be in a plain copy.
     mean = table.mean(dim=0)
     waves = torch.fft.rfft(table - mean, dim=0)
-    turns = (cmath.exp(2j * cmath.pi * _far_from_those_before(copy)) for copy in range(1, -(-length // len(table))))
-    return torch.cat([table, *(mean + torch.fft.irfft(waves * turn, len(table), dim=0) for turn in turns)])[:length]
+
+    def turned(number: int) -> Tensor:
+        turn = cmath.exp(2j * cmath.pi * _far_from_those_before(number))
+        return cast(Tensor, torch.fft.irfft(waves * turn, len(table), dim=0))
+
+    def is_a_copy(number: int) -> bool:
+        """A table that was extended before holds some turns of itself already."""
+        rows = turned(number)[:: max(1, len(table) // _ROWS_COMPARED)]
+        return bool((F.normalize(rows) @ F.normalize(table - mean).T).amax(dim=1).mean() > _COPY_COSINE)
+
+    blocks = -(-length // len(table)) - 1
+    numbers = sorted(range(1, _ANGLES_FOR_EACH * blocks + 1), key=is_a_copy)[:blocks]
+    return torch.cat([table, *(mean + turned(number) for number in numbers)])[:length]
 
 
 def _far_from_those_before(number: int) -> float:

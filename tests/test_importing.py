@@ -21,6 +21,7 @@ from bertforge.launcher.doctor import Plan, examine
 from bertforge.launcher.recipe import load_settings
 from bertforge.launcher.source import import_source
 from bertforge.model.heads import PretrainingModel
+from bertforge.model.importing import extended
 from bertforge.model.stock import OUTPUT_BIAS, POSITIONS, TOKENS
 
 CLASSES = "BertForPreTraining MegatronBertForPreTraining ModernBertForMaskedLM RobertaForMaskedLM XLMRobertaForMaskedLM"
@@ -246,6 +247,14 @@ def test_learned_positions_grow(tmp_path, tokenizer, corpus, name, offset):
     assert AutoTokenizer.from_pretrained(tmp_path / "run/export").model_max_length == 400
     stock = AutoModelForMaskedLM.from_pretrained(tmp_path / "run/export")
     assert stock(torch.full((1, 400), 7)).logits.isfinite().all()
+
+
+def test_positions_extended_in_stages_hold_no_copies():
+    table = torch.randn(64, 32, generator=torch.Generator().manual_seed(0))
+    for length in (128, 256, 512):
+        table = extended(table, length, "keep")
+    rows = torch.nn.functional.normalize(table - table.mean(dim=0))
+    assert (rows @ rows.T).fill_diagonal_(0).max() < 0.95
 
 
 def test_rotary_positions_grow_by_their_base_once(tmp_path, tokenizer, corpus):

@@ -28,9 +28,9 @@ def reloaded(tokenizer, terms, folder):
 
 
 def test_a_chinese_term_stays_whole_inside_longer_text(tmp_path, chinese):
-    grown = reloaded(chinese, ["量子退火", "q算法"], tmp_path / "tokenizer")
+    grown = reloaded(chinese, ["量子退火", "Q量子退火"], tmp_path / "tokenizer")
     assert grown.tokenize("研究量子退火算法") == ["研", "究", "量子退火", "算", "法"]
-    assert grown("用Q算法的").input_ids[2] == len(chinese) + 1
+    assert grown.tokenize("用Q量子退火的") == ["用", "Q量子退火", "的"]
     assert stored(prepare(tmp_path, ["量子退火算法"], grown, held_out_share=0), "train")[0][0] == len(chinese)
 
 
