@@ -32,7 +32,8 @@ class Task:
 
     def review(self, count: int, out: Path) -> None:
         written = export_for_review(self._store, self._name, self._spec(), count, out)
-        print(f"Wrote {written:,} rows to {out}. Mend the answers, write yes or no under approved, and run:")
+        print(f"Wrote {written:,} rows to {out}. Mend wrong answers, and write yes under approved.")
+        print("Write no only to discard a row: it then counts in no report and no update. Then run:")
         print(f"  bertforge approve {out}")
 
     def approve(self, sheet: Path, encoding: str) -> None:
@@ -40,10 +41,11 @@ class Task:
         print("{:,} rows are approved, {:,} rejected and {:,} left waiting.".format(*counts))
 
     def report(self, days: float, threshold: float, out: Path) -> None:
-        rows = self._store.approved(self._name, since=time.time() - days * 86_400)
-        if not rows:
+        since = time.time() - days * 86_400
+        if not (rows := self._store.approved(self._name, since)):
             raise UserError(f"No rows of {self._name} were approved in {days:g} days. Review some, or raise --days.")
-        print(json.dumps(write_daily_report(out, rows, self._spec(), threshold), indent=1, ensure_ascii=False))
+        report = write_daily_report(out, rows, self._store.rejected(self._name, since), self._spec(), threshold)
+        print(json.dumps(report, indent=1, ensure_ascii=False))
 
     def update(self, train: str, dev: str, overrides: list[str], folder: Path) -> None:
         release = self._release

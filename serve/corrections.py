@@ -1,6 +1,8 @@
 """A right answer, as a caller or a reviewer gives it: a label, a value, an answer's text, or entities."""
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +11,7 @@ from ..tasks.examples import OUTSIDE, Example, inside, located, marks_entities
 from ..tasks.predictor import Prediction
 from ..tasks.settings import Kind
 from ..tasks.spec import Spec
+from .store import Row
 
 # The same in a prediction, in feedback and in a review sheet.
 FIELDS: dict[Kind, str] = {"classification": "label", "regression": "value", "tagging": "entities", "qa": "answer"}
@@ -31,6 +34,14 @@ def labelled(example: Example, target: Any, spec: Spec) -> Example:
     if answer.start is None:
         raise UserError("The answer must be a part of the context, or empty if there is none.")
     return replace(example, answers=(answer,) if answer.text else ())
+
+
+def fitting(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
+    """A row outlives its model, and the task's next one may have other labels or be of another kind."""
+    for row in rows:
+        if FIELDS[spec.kind] in row.prediction:
+            with suppress(UserError):
+                yield row, labelled(Example(row.text, row.pair), row.target, spec)
 
 
 def _known(label: str, labels: list[str]) -> str:

@@ -1,8 +1,8 @@
 """How confidence and accuracy compare on reviewed rows, and where the model is confident and wrong."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,27 @@ from ..tasks.report import draw_confidence
 from ..tasks.scores import score
 from ..tasks.sheets import write_sheet
 from ..tasks.spec import Spec
-from .corrections import labelled
+from .corrections import fitting
 from .store import Row
 
 SLICE_SIGNIFICANCE = 0.01
 _LENGTHS = (30, 100, 300, 1_000)
 
 
-def write_daily_report(out: Path, rows: Sequence[Row], spec: Spec, threshold: float) -> dict[str, Any]:
+def write_daily_report(
+    out: Path, approved: list[Row], rejected: list[Row], spec: Spec, threshold: float
+) -> dict[str, Any]:
     """Sources stay apart: corrections are mostly of wrong answers, so only samples show the true accuracy."""
     report: dict[str, Any] = {}
     with new_directory(out) as staging:
-        for source in sorted({row.source for row in rows}):
-            own = [row for row in rows if row.source == source]
-            examples = [labelled(Example(row.text, row.pair), row.target, spec) for row in own]
+        for source, reviewed in sorted(Counter(row.source for row in approved + rejected).items()):
+            usable = list(fitting((row for row in approved if row.source == source), spec))
+            own, examples = [row for row, _ in usable], [example for _, example in usable]
+            report[source] = {"rows": len(own), "left_out": reviewed - len(own)}
+            if not own:
+                continue
             scored = score(spec.kind, examples, [row.prediction for row in own])
-            report[source] = {"rows": len(own), **scored.scores}
+            report[source] |= scored.scores
             if spec.kind != "regression":
                 confidences = [row.prediction["confidence"] for row in own]
                 draw_confidence(staging / f"{source}-confidence.png", confidences, scored.errors)

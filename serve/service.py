@@ -116,10 +116,11 @@ class Service:
                 self.metrics.distance.labels(task).set(last.statistic)
 
     def _report(self, day: date) -> None:
+        store, since = self.catalogue.store, time.time() - DAY_SECONDS
         for task, served in self.catalogue.served.items():
-            rows = self.catalogue.store.approved(task, since=time.time() - DAY_SECONDS)
+            rows = store.approved(task, since)
             if rows and not (out := self.settings.state / "reports" / f"{day}-{task}").exists():
-                write_daily_report(out, rows, served.spec, self.settings.threshold)
+                write_daily_report(out, rows, store.rejected(task, since), served.spec, self.settings.threshold)
                 log.info("Wrote %s.", out)
 
 

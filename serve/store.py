@@ -111,6 +111,9 @@ class Store:
     def approved(self, task: str, since: float = 0) -> list[Row]:
         return self._rows("task = ? AND approved AND reviewed >= ? ORDER BY stored", task, since)
 
+    def rejected(self, task: str, since: float) -> list[Row]:
+        return self._rows("task = ? AND NOT approved AND reviewed >= ?", task, since)
+
     def row(self, name: str) -> Row | None:
         return next(iter(self._rows("id = ?", name)), None)
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from ..data.errors import UserError
 from ..data.files import remove_directory
 from ..data.keyed import key
-from ..tasks.examples import Example, TaskFile
+from ..tasks.examples import TaskFile
 from ..tasks.predictor import Predictor
 from ..tasks.scores import score
 from ..tasks.settings import FinetuneSettings
 from ..tasks.spec import Spec
 from ..tasks.task_model import open_task_model
-from .corrections import labelled
+from .corrections import fitting
 from .store import Release, Store
 
 EARLIER_FOR_EACH, FEWEST_EARLIER = 4, 2_000
@@ -40,10 +40,14 @@ def usual_overrides(spec: Spec) -> list[str]:
 
 def learn(update: Update, finetune: Callable[[TaskFile, Path], object], say: Callable[[str], None]) -> Release:
     release, spec, held_out = update.release, update.current.model.spec, update.held_out.examples
+    approved = update.store.approved(release.task)
+    usable = list(fitting(approved, spec))
+    if unfit := len(approved) - len(usable):
+        say(f"{unfit:,} approved rows have answers that this model cannot give, and are left out.")
     # The newest word on a text counts, and what is held out stays so.
-    latest = {(row.text, row.pair): row.target for row in update.store.approved(release.task)}
+    latest = {(row.text, row.pair): example for row, example in usable}
     held = {(example.text, example.pair) for example in held_out}
-    corrections = [labelled(Example(*texts), target, spec) for texts, target in latest.items() if texts not in held]
+    corrections = [example for texts, example in latest.items() if texts not in held]
     if not corrections:
         raise UserError(f"The task {release.task} has no approved rows to learn from. See `bertforge review`.")
     earlier = [one for one in update.earlier.examples if (one.text, one.pair) not in latest]

@@ -25,10 +25,12 @@ from task_support import QUICK, json_lines, save_encoder, task_rows, write_rows
 from bertforge.launcher.cli import main
 from bertforge.serve.app import make_app
 from bertforge.serve.catalogue import Catalogue
+from bertforge.serve.daily import write_daily_report
 from bertforge.serve.drift import measure_drift
 from bertforge.serve.service import Service
 from bertforge.serve.settings import ServeSettings
-from bertforge.serve.store import Store
+from bertforge.serve.store import Row, Store
+from bertforge.tasks.spec import Spec
 
 TOKEN = "a-token-for-these-tests"
 ADMIN = {"Authorization": f"Bearer {TOKEN}"}
@@ -267,6 +269,16 @@ def test_a_correction_of_each_kind_survives_its_review(tmp_path, server, cli, go
     assert "1 rows are approved" in cli("approve", tmp_path / "review.csv", *where)[1]
     assert store.approved(good["task"]) == [before]
     assert cli("report", "--out", tmp_path / "report", *where)[0] == 0
+
+
+def test_a_report_counts_the_rows_that_it_leaves_out(tmp_path):
+    def sample(label):
+        return Row("colours", "sample", "v", "red", None, {"label": "warm", "confidence": 0.9}, label)
+
+    spec = Spec(kind="classification", pairs=False, labels=["warm", "cold"], window=16, overlap=0)
+    approved = [sample("warm"), sample("cold"), sample("a former label")]
+    report = write_daily_report(tmp_path / "report", approved, [sample("warm")], spec, 0.85)["sample"]
+    assert (report["rows"], report["left_out"], report["accuracy"]) == (2, 2, 0.5)
 
 
 def reviewed(sheet, verdict):
