@@ -100,6 +100,11 @@ def load_settings(recipe: str, overrides: Sequence[str]) -> Settings:
     if len(budgets := sorted(_BUDGETS & values.keys())) > 1:
         raise UserError(f"{' and '.join(budgets)} both say how long to train. Give one of them.")
     tokens, epochs = values.pop("train.tokens", None), values.pop("train.epochs", None)
+    if epochs is not None and values.get("run.from"):
+        raise UserError(
+            "A branch goes on counting its source's steps, so train.epochs would not be its own. Give train.steps, "
+            "or start anew from those weights with model.init_from instead of run.from."
+        )
     corpora = parse_mixture(Path(str(values.get("data.corpus", DataSettings().corpus))))
     corpus_name = "+".join(path.absolute().name for path, _ in corpora)[:100]
     values.setdefault("run.dir", Path("runs", f"{Path(recipe).stem}-{corpus_name}"))

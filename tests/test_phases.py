@@ -8,6 +8,10 @@ from support import assert_identical_runs, attempt, checkpoints, metrics, refuse
 
 from bertforge.data.errors import UserError
 from bertforge.launcher.recipe import load_settings
+from bertforge.train.divergence import advance
+from bertforge.train.engine import Update
+from bertforge.train.footprint import micro_batch
+from bertforge.train.progress import Progress
 from bertforge.train.schedule import learning_rate, tokens_through
 
 PHASES = "model.dropout=0.1 phase2.share=0.5 phase2.seq_len=64 phase2.global_batch=3 phase2.lr=1e-3 checkpoint.every=4"
@@ -42,7 +46,11 @@ def test_recipes_and_overrides(recipe, changes, expected):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [("phase2.seq_len=1024", "phase2.seq_len=1024 is longer"), ("phase3.share=0.9", "no steps for the first")],
+    [
+        ("phase2.seq_len=1024", "phase2.seq_len=1024 is longer"),
+        ("phase3.share=0.9", "no steps for the first"),
+        ("run.from=old train.epochs=1", "would not be its own"),
+    ],
 )
 def test_refusals(changes, message):
     with pytest.raises(UserError, match=message):
@@ -63,6 +71,20 @@ def test_a_phase_goes_on_with_the_schedule_unless_it_has_a_rate():
     assert rates("phase2.share=0.5") == rates("phase2.share=0")
     alone = rates("phase2.share=0 train.steps=100")
     assert rates("phase2.share=0.5 phase2.lr=0.5") == pytest.approx(alone + [rate / 2 for rate in alone])
+
+
+def test_a_higher_loss_in_a_new_phase_is_no_spike():
+    settings = load_settings("base", ["train.steps=6", "phase2.share=0.5", "divergence.spike=1"])
+    progress, bad = Progress(), []
+    for loss in (2, 4, 2, 5, 5, 7):
+        progress = advance(progress, settings, loss, Update(1e-3, 1, 1, False, False), 0, 0)
+        bad.append(progress.bad_steps)
+    assert bad == [0, 1, 0, 0, 0, 1]
+
+
+def test_the_automatic_micro_batch_serves_the_largest_phase():
+    settings = load_settings("bert-base", [])
+    assert settings.rows_at(512, micro_batch(settings, 30_522, "bf16", 32, 80 * 2**30)) == 256 // 32
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,9 @@ class Diverged(NamedTuple):
 
 
 def advance(before: Progress, settings: Settings, loss: float, update: Update, tokens: int, next_row: int) -> Progress:
-    usual = loss if before.usual_loss is None else before.usual_loss
+    # A phase has a loss of its own: its later positions, say, may be untrained.
+    known = None if before.step + 1 == settings.phase_at(before.step + 1).steps.start else before.usual_loss
+    usual = loss if known is None else known
     spiked = 0 < settings.divergence.spike < loss - usual
     # An overflow is the loss scaler's daily work, for as long as it can lower the scale.
     bad = spiked or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
@@ -40,7 +42,7 @@ def advance(before: Progress, settings: Settings, loss: float, update: Update, t
         tokens=before.tokens + tokens,
         skipped_steps=before.skipped_steps + update.skipped,
         bad_steps=before.bad_steps + 1 if bad else 0,
-        usual_loss=before.usual_loss if bad else USUAL_LOSS_MEMORY * usual + (1 - USUAL_LOSS_MEMORY) * loss,
+        usual_loss=known if bad else USUAL_LOSS_MEMORY * usual + (1 - USUAL_LOSS_MEMORY) * loss,
     )
 
 

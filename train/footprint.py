@@ -60,7 +60,11 @@ def micro_batch(settings: Settings, vocab_size: int, precision: Precision, ranks
     if settings.train.micro_batch != "auto":
         return settings.train.micro_batch
     worth_it = max(1, (CPU_TOKENS if gpu_bytes is None else GPU_TOKENS) // settings.data.seq_len)
-    rows = min(worth_it, math.ceil(settings.train.global_batch / ranks))
+    shares = (  # of a step, in rows of the first phase
+        math.ceil(phase.global_batch / ranks) * math.ceil(phase.seq_len / settings.data.seq_len)
+        for phase in settings.phases()
+    )
+    rows = min(worth_it, max(shares))
     while (
         gpu_bytes and rows > 1 and device_bytes(settings, vocab_size, precision, ranks, rows) > USABLE_SHARE * gpu_bytes
     ):

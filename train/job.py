@@ -21,7 +21,7 @@ from .progress import Progress, read_rollbacks
 from .ranks import Ranks
 from .resume import Importer, open_run, require_work_for_all
 from .run_dir import RunDir
-from .schedule import phase_rows
+from .schedule import phase_rows, rows_through
 from .settings import Settings
 from .state import restore
 
@@ -45,7 +45,7 @@ def run_job(
     engine = Engine(model.to_empty(device=ranks.device), settings, precision, ranks, micro_batch)
     progress = restore(engine, checkpoint)
     if ranks.is_leader:
-        _introduce(engine, mixture, progress.step, time.perf_counter() - began)
+        _introduce(engine, mixture, progress, time.perf_counter() - began)
     job = Job(engine, mixture, lock, stop_asked)
     while True:
         rollbacks = ranks.from_leader(lambda: read_rollbacks(RunDir(settings.run.dir).rollbacks))
@@ -55,13 +55,15 @@ def run_job(
         progress = restore(engine, ranks.from_leader(partial(roll_back, settings, outcome, lock)))
 
 
-def _introduce(engine: Engine, mixture: Mixture, step: int, seconds: float) -> None:
+def _introduce(engine: Engine, mixture: Mixture, start: Progress, seconds: float) -> None:
     settings, model, ranks = engine.settings, engine.settings.model, engine.ranks
     epochs, training = [0.0] * len(mixture.corpora), ""
+    step, unread = start.step, max(0, rows_through(settings, start.step) - start.next_row)  # as in a branch on new text
     for phase in settings.phases():
         rows = phase_rows(settings, phase, settings.train.steps)
+        read, unread = max(0, rows - unread), max(0, unread - rows)
         epoch_rows = Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed).epoch_rows
-        epochs = [so_far + rows / max(1, once) for so_far, once in zip(epochs, epoch_rows, strict=True)]
+        epochs = [so_far + read / max(1, once) for so_far, once in zip(epochs, epoch_rows, strict=True)]
         training += (
             f"{'Then' if training else 'Training':<10}{len(phase.steps):,} steps of "
             f"{phase.global_batch:,} x {phase.seq_len}: {abbreviated(rows * phase.seq_len)} tokens\n"
