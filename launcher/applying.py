@@ -12,7 +12,7 @@ from ..data.files import new_directory, new_file, require_vacant
 from ..tasks.examples import Example, TaskFile
 from ..tasks.predictor import Predictor
 from ..tasks.report import write_report
-from ..tasks.scores import in_the_models_labels, score
+from ..tasks.scores import in_the_models_labels, score, unknown_labels
 from ..tasks.settings import FileSettings
 from ..tasks.sheets import inputs_of, write_sheet
 from ..tasks.task_model import open_task_model, read_spec
@@ -40,6 +40,8 @@ def read_for(predictor: Predictor, name: str, asked: FileSettings, labelled: boo
     }
     if renamed:
         warn(f"Reading the label {', '.join(sorted(renamed)[:10])}.")
+    if unknown := unknown_labels(examples, spec):
+        warn(f"The model lacks {len(unknown):,} labels of {name}, such as {min(unknown)}. Their rows count as wrong.")
     return file._replace(examples=examples)
 
 

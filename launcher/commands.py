@@ -146,7 +146,7 @@ def finetune(args: Namespace) -> None:
     settings = load_sections(FinetuneSettings, args.overrides, "finetune")
     from .tuning import finetune_files
 
-    _report(finetune_files(args.model, args.train, args.dev, args.out, settings), as_json=False)
+    _report(finetune_files(args.model, args.train, args.dev, args.out, settings, args.backbone), as_json=False)
     print(f"The model is in {args.out}, and its report in {args.out / 'report'}.")
 
 

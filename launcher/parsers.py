@@ -130,6 +130,7 @@ def _using_a_model(add: Add) -> None:
     sub.add_argument("--train", required=True, metavar="FILE", help="CSV, TSV, JSON, Parquet, CoNLL or SQuAD")
     sub.add_argument("--dev", metavar="FILE", help="default: a share of the training rows")
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    add_backbone(sub)
     add_settings(sub, FinetuneSettings())
 
     sub = add(commands.predict, "give a fine-tuned model's answer for each row of a file")

@@ -31,12 +31,14 @@ def read_aloud(name: str, asked: FileSettings, labelled: bool = True, split: str
     return file
 
 
-def finetune_files(model: str, train: str, dev: str | None, out: Path, settings: FinetuneSettings) -> dict[str, Any]:
+def finetune_files(
+    model: str, train: str, dev: str | None, out: Path, settings: FinetuneSettings, backbone: str | None
+) -> dict[str, Any]:
     require_ours(out)
     examples = read_aloud(train, settings.data)
     asked = settings.data.model_copy(update={"task": examples.kind})
     return finetune_examples(
-        model, examples, read_aloud(dev, asked, split="validation") if dev else None, out, settings
+        model, examples, read_aloud(dev, asked, split="validation") if dev else None, out, settings, backbone
     )
 
 

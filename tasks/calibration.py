@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 
 from .examples import Example
 from .predictor import Output, Prediction, decode, log_odds
@@ -14,6 +13,7 @@ from .spec import Spec
 
 DEV_OUTPUTS = 2_000
 TEMPERATURES = (0.02, 50.0)
+SLOPE_SPREAD = 0.5  # of its logarithm, before any data
 
 
 def calibrated(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> tuple[Spec, list[Prediction]]:
@@ -50,7 +50,14 @@ def _temperature(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) 
 
 
 def _platt(confidences: list[float], right: list[bool]) -> tuple[float, float]:
-    """One right and one wrong answer of middling confidence keep the fit finite."""
-    odds = log_odds(np.array(confidences))
-    fit = LogisticRegression().fit(np.append(odds, [odds.mean()] * 2)[:, None], [*right, True, False])
-    return float(fit.coef_[0, 0]), float(fit.intercept_[0])
+    """Few errors say little about the slope, which then stays near 1: a doubtful answer must remain doubtful."""
+    odds, doubt = log_odds(np.array(confidences)), 1 / (len(right) + 2)
+    smoothed = np.where(right, 1 - doubt, doubt)
+
+    def loss(slope_and_shift: Sequence[float]) -> float:
+        slope, shift = slope_and_shift
+        fitted = slope * odds + shift
+        return float((np.logaddexp(0, fitted) - smoothed * fitted).sum() + (np.log(slope) / SLOPE_SPREAD) ** 2 / 2)
+
+    slope, shift = minimize(loss, (1, 0), bounds=((1e-3, None), (None, None))).x
+    return float(slope), float(shift)

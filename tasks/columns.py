@@ -79,7 +79,9 @@ def find_columns(name: str, rows: list[Row], asked: FileSettings, labelled: bool
         text, pair = next(((first[0], second[0]) for first, second in pairs if first and second), (None, None))
     text = text or usual("text", "text", _TEXTS, [n for n in names if n not in (pair, label)])
     if labelled and not label:
-        label = usual("label", "label", _LABELS, [n for n in names if n not in (text, pair)])
+        # Only beside a context is an answer more likely the label than a category is.
+        ranks = _LABELS if pair else (_LABELS[0], _LABELS[1] + _LABELS[2], AMOUNTS)
+        label = usual("label", "label", ranks, [n for n in names if n not in (text, pair)])
     # By elimination, where one role and one column are left.
     rest = [n for n in names if n not in (text, pair, label) and not is_id(n)]
     if not text:

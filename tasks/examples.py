@@ -13,6 +13,7 @@ OUTSIDE = "O"
 
 WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+|\S")
 _UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u303f\uff01-\uff5e]")
+_INSIDE_A_WORD = re.compile(rf"[^\W{CHINESE}]{{2}}")
 _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
 
 
@@ -53,8 +54,9 @@ def tagged(words: Sequence[str], tags: Sequence[str] | None, place: str = "") ->
     """The words as running text: with spaces, except within Chinese."""
     parts: list[str] = []
     spans: list[Span] = []
+    spelt_out = all(len(word) == 1 for word in words) and any(map(_UNSPACED.match, words))  # so 2008 is four words
     for word in words:
-        space = "" if not parts or (_UNSPACED.match(parts[-1][-1:]) and _UNSPACED.match(word)) else " "
+        space = "" if not parts or spelt_out or (_UNSPACED.match(parts[-1][-1:]) and _UNSPACED.match(word)) else " "
         start = (spans[-1][1] if spans else 0) + len(space)
         parts.append(space + word)
         spans.append((start, start + len(word)))
@@ -77,8 +79,14 @@ def inside(tag: str) -> str:
     return f"I-{tag[2:]}" if tag.startswith("B-") else tag
 
 
-def located(text: str, context: str, near: int) -> Answer:
-    """Files often miss the answer's place by a few characters."""
+def located(text: str, context: str, near: int | None) -> Answer:
+    """Files often miss the answer's place by a few characters, or give none. Then whole words come first."""
     text = text.strip()
-    starts = [start for start in (context.rfind(text, 0, near + len(text)), context.find(text, near)) if start >= 0]
-    return Answer(text, min(starts, key=lambda start: abs(start - near), default=None))
+    if near is not None and context.startswith(text, near):
+        return Answer(text, near)
+
+    def rank(start: int) -> tuple[bool, int]:
+        cuts_a_word = any(edge and _INSIDE_A_WORD.match(context, edge - 1) for edge in (start, start + len(text)))
+        return cuts_a_word, abs(start - (near or 0))
+
+    return Answer(text, min((found.start() for found in re.finditer(re.escape(text), context)), key=rank, default=None))

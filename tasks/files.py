@@ -12,7 +12,7 @@ from typing import Any
 from ..data.errors import UserError
 from ..data.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, text_of
 from .columns import AMOUNTS, Columns, find_columns, folded, is_id, is_name
-from .examples import Answer, Example, TaskFile, as_bio, located, marks_entities, tagged
+from .examples import OUTSIDE, Answer, Example, TaskFile, as_bio, located, marks_entities, tagged
 from .rows import Row, read_rows
 from .settings import FileSettings, Kind
 
@@ -24,7 +24,10 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
     """`split` is for a data set of the Hub."""
-    rows = read_rows(name, asked.encoding, partial(is_name, asked=asked), labelled, split)
+    try:
+        rows = read_rows(name, asked.encoding, partial(is_name, asked=asked), labelled, split)
+    except UserError as error:
+        raise UserError(str(error).replace("with --encoding", "with data.encoding=NAME")) from error
     if not rows:
         raise UserError(f"{name} has no rows.")
     columns = find_columns(name, rows, asked, labelled)
@@ -69,19 +72,27 @@ def _notes_on_answers(rows: list[Row], examples: list[Example], columns: Columns
 
 
 def _with_bio_tags(name: str, examples: list[Example]) -> list[Example]:
-    tags = {tag for example in examples for tag in example.tags or ()}
-    if all(map(str.isdecimal, tags)):
+    counts = Counter(tag for example in examples for tag in example.tags or ())
+    if all(map(str.isdecimal, counts)):
         raise UserError(f"The tags of {name} are numbers, which mark no entities. Give names, such as B-PER and O.")
-    if not marks_entities(tags):
+    spelling = {tag: usual[0].upper() + usual[1:] for tag, usual in _commonest_spellings(counts).items()}
+    odd = {tag for tag in counts if not marks_entities([spelling[tag]])}
+    if 2 * len(odd) > len(counts.keys() - {OUTSIDE}):  # parts of speech, say
         return examples
-    return [replace(example, tags=tuple(map(as_bio, example.tags or ()))) for example in examples]
+    for example in examples:
+        if stray := odd.intersection(example.tags or ()):
+            raise UserError(f"{name}, {example.place}: the tag {min(stray)} is neither O nor such as B-PER. Mend it.")
+    return [replace(one, tags=tuple(as_bio(spelling[tag]) for tag in one.tags or ())) for one in examples]
 
 
 def _kind(name: str, rows: list[Row], column: str) -> Kind:
     values = [value for row in rows if (value := row.cells.get(column)) is not None and str(value).strip()]
     if folded(column) in ("answer", "answers") and any("context" in folded(other) for other in rows[0].cells):
         return "qa"
-    if values and isinstance(values[0], list):
+    spaced = [str(value).split() for value in values]
+    if (values and isinstance(values[0], list)) or (
+        any(tags[1:] for tags in spaced) and all(map(marks_entities, spaced))
+    ):
         return "tagging"
     numbers = [number for value in values if (number := _number(value)) is not None]
     if not all(map(float.is_integer, numbers)) and 2 * len(numbers) > len(values):
@@ -122,7 +133,7 @@ def _example(row: Row, columns: Columns, kind: Kind | None) -> Example:
     if kind == "qa":
         if pair is None:
             raise ValueError("a question needs a context, which data.pair=NAME names")
-        answers = (located(answer, pair, start or 0) for answer, start in _answers(row, columns))
+        answers = (located(answer, pair, start) for answer, start in _answers(row, columns))
         return replace(example, answers=tuple(answers))
     if kind == "regression":
         if (number := _number(target)) is None:
@@ -179,11 +190,13 @@ def _moved(columns: Columns, row: Row, example: Example) -> int:
 
 
 def _with_one_spelling(examples: list[Example], notes: list[str]) -> list[Example]:
-    """Labels that differ only in case are one, in its commonest spelling."""
-    counts = Counter(str(example.label) for example in examples)
-    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
-    if rarer := sorted(counts.keys() - spelling.values()):
-        notes.append(
-            "Read as the same label: " + ", ".join(f"{spelling[one.casefold()]} and {one}" for one in rarer[:5]) + "."
-        )
-    return [replace(example, label=spelling[str(example.label).casefold()]) for example in examples]
+    spelling = _commonest_spellings(Counter(str(example.label) for example in examples))
+    if rarer := sorted(spelling.keys() - spelling.values()):
+        notes.append("Read as the same label: " + ", ".join(f"{spelling[one]} and {one}" for one in rarer[:5]) + ".")
+    return [replace(example, label=spelling[str(example.label)]) for example in examples]
+
+
+def _commonest_spellings(counts: Counter[str]) -> dict[str, str]:
+    """Labels that differ only in case are one."""
+    commonest = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    return {label: commonest[label.casefold()] for label in counts}

@@ -21,7 +21,7 @@ from .calibration import calibrated
 from .examples import Example, TaskFile, inside
 from .predictor import Predictor
 from .report import SCORES, write_report
-from .scores import Scored, in_the_models_labels, score
+from .scores import Scored, in_the_models_labels, score, unknown_labels
 from .settings import FinetuneSettings
 from .spec import LONGEST_ANSWER, PLAN, SPEC, Spec
 from .targets import Lesson, answer_tokens, lessons_of
@@ -67,7 +67,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any]) -> None:
     set_seed(settings.run.seed)
     model, examples = _starting_point(job, examples)
     predictor, dev = Predictor(model), in_the_models_labels(dev, model.spec)
-    if unseen := {example.label for example in dev if isinstance(example.label, str)} - {*model.spec.labels}:
+    if unseen := unknown_labels(dev, model.spec):
         job.say(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
     if augment.share:
         examples += Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
@@ -169,7 +169,8 @@ def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[
             f"and labels. Start from its backbone, {known.backbone.name}."
         )
     else:
-        model = open_task_model(job.model, job.device, job.backbone)
+        kept = {"backbone": known.backbone, "window": spec.window or known.window}
+        model = open_task_model(job.model, job.device, job.backbone, spec=spec.model_copy(update=kept))
     if kind == "regression":
         values = [float(example.label or 0) for example in examples]
         model.learn_in(Units(statistics.fmean(values), statistics.pstdev(values) or 1.0), keep_outputs=fits)

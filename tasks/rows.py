@@ -21,6 +21,7 @@ from .examples import OUTSIDE, marks_entities
 MAX_FILE_CHARACTERS = 2**30
 _COLA = ("source", "label", "judgement", "sentence")  # GLUE's one file without a header
 _SNIFFED_LINES = 200
+_CONLL_HEADER = re.compile(r"(\w+\s+)?(words?|tokens?)\s+(tags?|labels?|ner|ner_tags?)\s*", re.IGNORECASE)
 
 Lines = list[tuple[int, str]]
 
@@ -71,8 +72,6 @@ def _lines(path: Path, encoding: str) -> Lines:
                 numbered.append((number, line))
     except LookupError as error:
         raise UserError(f"data.encoding={encoding} is no text encoding. Try gb18030, cp1252 or utf-16.") from error
-    except UserError as error:
-        raise UserError(str(error).replace("with --encoding", "with data.encoding=NAME")) from error
     return numbered
 
 
@@ -128,11 +127,19 @@ def _no_header(top: Lines, usual: str | None) -> tuple[int, str, list[str]]:
 
 def _looks_tagged(numbered: Lines) -> bool:
     """It has the tags of entities, or blocks of lines that are each a word and a tag."""
-    top = [line.split() for _, line in numbered[:_SNIFFED_LINES] if not _is_remark(line)]
+    top = [_fields(line) for _, line in numbered[:_SNIFFED_LINES] if not _is_remark(line)]
     rows = [row for row in top if row][1:]  # the first may be a header
     tags, breaks = {row[-1] for row in rows}, sum(bool(after and not row) for row, after in pairwise(top))
     in_blocks = len({*map(len, rows)}) == 1 and 0 < breaks <= len(rows) / 2 and len(tags) <= len(rows) / 2
-    return all(len(row) > 1 for row in rows) and ((OUTSIDE in tags and marks_entities(tags)) or in_blocks)
+    return all(len(row) > 1 and " " not in row[-1] for row in rows) and (
+        (OUTSIDE in tags and marks_entities(tags)) or in_blocks
+    )
+
+
+def _fields(line: str) -> list[str]:
+    """Where each character is a word, a word may be a space."""
+    line = line.rstrip()
+    return [field.strip() or " " for field in line.split("\t")] if "\t" in line else re.findall("[^ ]+", line)
 
 
 def _is_remark(line: str) -> bool:
@@ -143,20 +150,23 @@ def _conll(path: Path, numbered: Lines, labelled: bool) -> Iterator[Row]:
     """The word comes first, or after its number, and the tag last."""
     if path.suffix.lower() == ".conllu":
         raise UserError(f"{path} has several columns of tags. Keep the words and one of them: cut -f2,4 FILE >x.conll")
-    sentence: list[tuple[int, list[str]]] = []
-    for number, line in [*numbered, (0, "")]:
-        fields = [field.strip() for field in line.rstrip().split("\t" if "\t" in line.strip() else None)]
-        if not sentence and re.fullmatch(r"(words?|tokens?)\s+(tags?|labels?|ner|ner_tags?)\s*", line, re.IGNORECASE):
-            continue
-        if line.strip() and not _is_remark(line):
+    sentences: list[list[tuple[int, list[str]]]] = [[]]
+    for number, line in numbered:
+        if not (fields := _fields(line)):
+            sentences.append([])
+        elif not _is_remark(line) and (sentences[-1] or not _CONLL_HEADER.fullmatch(line)):
             if len(fields) < 2 and labelled:
                 raise UserError(f"{path}, line {number}: a word without a tag. Each line needs both.")
-            sentence.append((number, fields))
-        elif sentence and not line.strip():
-            counted = all(len(row) > 2 and row[0] == str(place) for place, (_, row) in enumerate(sentence, start=1))
-            cells = {"tokens": [row[counted] for _, row in sentence], "tags": [row[-1] for _, row in sentence]}
-            yield Row(f"line {sentence[0][0]}", cells)
-            sentence = []
+            sentences[-1].append((number, fields))
+    sentences = list(filter(None, sentences))
+    numbers = [len(row) > 2 and row[0].isdecimal() for sentence in sentences for _, row in sentence]
+    counted = 2 * sum(numbers) > len(numbers)
+    for sentence in sentences:
+        cells = {
+            "tokens": [row[counted and len(row) > 2] for _, row in sentence],
+            "tags": [row[-1] for _, row in sentence],
+        }
+        yield Row(f"line {sentence[0][0]}", cells)
 
 
 def _json(path: Path, numbered: Lines) -> list[Row]:

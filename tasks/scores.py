@@ -54,6 +54,10 @@ def in_the_models_labels(examples: list[Example], spec: Spec) -> list[Example]:
     return [replace(example, label=own(example.label)) for example in examples]
 
 
+def unknown_labels(examples: Sequence[Example], spec: Spec) -> set[str]:
+    return {example.label for example in examples if isinstance(example.label, str)} - {*spec.labels}
+
+
 def score(kind: Kind, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of classes that are never predicted, and of constant predictions
@@ -117,17 +121,18 @@ def _tags(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Sco
 def _answers(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
     exact, overlaps = [], []
     for example, prediction in zip(examples, predictions, strict=True):
-        said = _answer_words(prediction["answer"])
-        accepted = [_answer_words(answer.text) for answer in example.answers or ()] or [[]]
+        chinese = bool(re.search(f"[{CHINESE}]", example.text))
+        said = _answer_words(prediction["answer"], chinese)
+        accepted = [_answer_words(answer.text, chinese) for answer in example.answers or ()] or [[]]
         exact.append(said in accepted)
         overlaps.append(max(_overlap(said, answer) for answer in accepted))
     scores = {"f1": float(np.mean(overlaps)), "exact_match": float(np.mean(exact))}
     return Scored(scores, {}, [0.0 if right else max(1 - f1, 1e-3) for right, f1 in zip(exact, overlaps, strict=True)])
 
 
-def _answer_words(text: str) -> list[str]:
+def _answer_words(text: str, asked_in_chinese: bool) -> list[str]:
     """As SQuAD compares them: without case, punctuation or articles. Each Chinese character is a word."""
-    wide = bool(re.search(f"[{CHINESE}]", text))
+    wide = asked_in_chinese or re.search(f"[{CHINESE}]", text)
     kept = (c for c in text.lower() if c not in string.punctuation and not (wide and unicodedata.category(c)[0] == "P"))
     return re.findall(rf"[{CHINESE}]|[^\s{CHINESE}]+", re.sub(r"\b(a|an|the)\b", " ", "".join(kept)))
 

@@ -28,7 +28,7 @@ def inputs_of(example: Example, kind: Kind) -> dict[str, str]:
 
 def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ",") -> None:
     # Without the byte-order mark, Excel garbles all but ASCII.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         # All in quotes, since a spreadsheet that splits at semicolons would else find a formula after one.
         writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([rows[0]] if rows else [])
@@ -42,6 +42,7 @@ def unescaped(cell: str) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", " ")  # else the sheet may pass for UTF-16
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text

@@ -140,9 +140,11 @@ def find_spec(name: str) -> Spec | None:
     )
 
 
-def open_task_model(name: str, device: torch.device, backbone: str | None = None, share: bool = False) -> TaskModel:
+def open_task_model(
+    name: str, device: torch.device, backbone: str | None = None, share: bool = False, spec: Spec | None = None
+) -> TaskModel:
     """`backbone` is where a light model's has moved to. With `share`, models on one backbone hold it once."""
-    spec = find_spec(name)
+    spec = spec or find_spec(name)
     if spec is None:
         raise UserError(f"{name} has no head for a task. Give it one with `bertforge finetune`.")
     if spec.backbone is None:
@@ -201,6 +203,9 @@ def _stock(name: str, revision: str | None, spec: Spec) -> tuple[PreTrainedModel
             label2id={label: number for number, label in head["id2label"].items()},
             **head,
         )
+    # They are mapped from the file, and a copy over it would change them, or end the process.
+    for tensor in (*stock.parameters(), *stock.buffers()):
+        tensor.data = tensor.data.clone()
     return stock, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 

@@ -125,6 +125,9 @@ def test_a_light_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer
     encoder.rename(tmp_path / "moved")
     assert "--backbone" in cli("predict", tmp_path / "lora", colours)[1]
     assert scores_of(cli, tmp_path / "lora", colours, "--backbone", tmp_path / "moved") == expected
+    again = f"method.name=lora train.epochs=1 window.length=20 --backbone {tmp_path / 'moved'}"
+    tune(cli, tmp_path / "lora", colours, tmp_path / "again", again)
+    assert json.loads((tmp_path / "again/task.json").read_text())["window"] == 20
     save_encoder(encoder, tokenizer, seed=1)
     assert "other weights" in cli("predict", tmp_path / "lora", colours)[1]
 

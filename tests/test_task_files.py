@@ -3,15 +3,18 @@
 import json
 
 import datasets
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit, logit
 from transformers import BertTokenizer
 
 from bertforge.data.cleaning import Cleaning
 from bertforge.data.errors import UserError
 from bertforge.data.tokenizer import load_tokenizer, record_cleaning
 from bertforge.tasks.augment import Perturber
+from bertforge.tasks.calibration import _platt
 from bertforge.tasks.examples import Answer, Example, tagged
 from bertforge.tasks.files import read_task
 from bertforge.tasks.scores import in_the_models_labels, score
@@ -91,13 +94,27 @@ def test_unbalanced_quotes_and_decimal_commas(tmp_path):
     [
         ("a.conll", "-DOCSTART- -X- O\n\n# id = 1\nNew NNP B-LOC\nYork NNP I-LOC\n# SYM O\n\n\n北 X B-LOC\n京 X I-LOC"),
         ("a.annotated", "New\tB-LOC\r\nYork\tE-LOC\r\n#\tO\r\n\t\r\n北\tB-LOC\r\n京\tE-LOC\r\n"),
-        ("a.tsv", "word\ttag\n1\tNew\tB-LOC\n2\tYork\tI-LOC\n3\t#\tO\n\n1\t北\tB-LOC\n2\t京\tI-LOC\n"),
+        ("b.conll", "New b-LOC\nYork I-LOC\n# o\n\n北 B-LOC\n京 I-LOC"),
+        ("b.tsv", "text\ttags\nNew York #\tB-LOC I-LOC O\n北 京\tB-LOC I-LOC\n"),
+        ("a.tsv", "id\tword\ttag\n1\tNew\tB-LOC\n2\tYork\tI-LOC\n3\t#\tO\n\n1\t北\tB-LOC\n2\t京\tI-LOC\n"),
     ],
 )
 def test_conll(tmp_path, name, content):
     examples = read(tmp_path, name, content).examples
     assert examples == [tagged(["New", "York", "#"], ["B-LOC", "I-LOC", "O"]), tagged("北京", ["B-LOC", "I-LOC"])]
     assert [one.text for one in examples] == ["New York #", "北京"]
+
+
+def test_conll_with_characters_spaces_and_numbers_as_words(tmp_path):
+    spelt = "".join(f"{character}\tO\n" for character in "在2008年\u3000买a b")
+    assert read(tmp_path, "a.conll", spelt).examples[0].text == "在2008年 买a b"
+    assert [one.text for one in read(tmp_path, "b.conll", "1 CD O\n\nHi UH O\n").examples] == ["1", "Hi"]
+    assert read(tmp_path, "c.conll", "in O\nRome PLACE\nnow O\n").examples[0].tags == ("O", "PLACE", "O")
+
+
+def test_an_answer_without_a_place_is_taken_as_a_whole_word(tmp_path):
+    (example,) = read(tmp_path, "a.csv", "question,context,answer\nhow many,The money went to one man,one\n").examples
+    assert example.answers == (Answer("one", 18),)
 
 
 def test_squad_with_misplaced_and_missing_answers(tmp_path):
@@ -131,6 +148,8 @@ def test_squad_with_misplaced_and_missing_answers(tmp_path):
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", "[1, 2]", "neither objects"),
         ("a.conll", "a O\nb\n", "line 2: a word without a tag"),
+        ("a.conll", "a O\n\nb B-X\nc 0\n", "line 3: the tag 0 is neither"),
+        ("a.csv", "question,answer,intent\na,b,c\n", "cannot tell the label"),
         ("a.parquet", "cut", "not a whole Parquet"),
     ],
     ids=lambda value: repr(value[:20]),
@@ -165,9 +184,21 @@ def test_scores_against_values_worked_out_by_hand():
     examples = [Example("q", "c", answers=(Answer(truth, 0),)) for truth, _ in questions]
     found = score("qa", examples, [{"answer": said, "confidence": 0.5} for _, said in questions]).scores
     assert (found["exact_match"], found["f1"]) == pytest.approx((1 / 3, (1 + 0.5 + 0.5) / 3))
+    titled = Example("哪个游戏", "c", answers=(Answer("《DOOM》", 0),))
+    assert score("qa", [titled], [{"answer": "DOOM", "confidence": 0.5}]).scores["exact_match"] == 1
     said = [{"tags": ["B-X", "O", "O", "B-Y"], "confidence": 0.5}]
     found = score("tagging", [tagged("abcd", ["B-X", "I-X", "O", "B-Y"])], said).scores
     assert (found["f1"], found["accuracy"]) == (0.5, 0.75)
+
+
+def test_calibration_finds_a_known_slope_and_keeps_doubt_when_errors_are_few():
+    lots = np.random.default_rng(0)
+    odds = lots.normal(2, 3, size=5_000)
+    assert _platt(expit(odds), lots.random(5_000) < expit(0.5 * odds - 1)) == pytest.approx((0.5, -1), abs=0.1)
+    sure = np.linspace(0.9, 0.999, 50)
+    for right in ([True] * 50, [True] * 49 + [False]):
+        slope, shift = _platt(sure, right)
+        assert expit(slope * logit(0.01) + shift) < 0.5 < 0.85 < expit(slope * logit(0.99) + shift)
 
 
 def test_a_files_labels_find_the_models():
