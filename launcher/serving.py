@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..data.errors import UserError
@@ -27,7 +28,7 @@ def serve(names: list[str], backbone: str | None, reset: bool, settings: ServeSe
     models = dict(map(_task_and_model, names))
     if len(models) < len(names):
         raise UserError("Two models would serve the same task. Name each, as in intents=MODEL.")
-    with bind(settings) as listener:
+    with bind(settings) as listener, ExitStack() as held:
         for model in models.values():
             if not has_task_head(model) or not find_spec(model):
                 raise UserError(f"{model} has no head for a task. Give it one with `bertforge finetune`.")
@@ -36,7 +37,9 @@ def serve(names: list[str], backbone: str | None, reset: bool, settings: ServeSe
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         keep_freed_memory()
-        catalogue = Catalogue(Store(settings.state, create=True), settings.models_folder, best_device())
+        store = Store(settings.state, create=True)
+        held.enter_context(store.served_alone())
+        catalogue = Catalogue(store, settings.models_folder, best_device())
         settings.models_folder.mkdir(parents=True, exist_ok=True)
         catalogue.start(models, backbone, reset)
         for task, served in catalogue.served.items():

@@ -48,11 +48,14 @@ class Catalogue:
                 self.store.release(named)
             self.store.relocate(named)
             self.served[task] = served
+        for releases in self.store.history().values():
+            for release in releases:
+                self._find_again(release)
         if failures := self.follow_the_store():
             raise UserError(f"{failures[0]} Restore it, or serve a model under that task's name with --reset.")
 
     def follow_the_store(self) -> list[str]:
-        """Take up what `bertforge update`, or another server, has released. Returns new failures."""
+        """Take up what `bertforge update` has released. Returns new failures."""
         failures = []
         with self._changing:
             history, served = self.store.history(), {}
@@ -104,6 +107,19 @@ class Catalogue:
             self.store.forget(task)
             self.served = {name: served for name, served in self.served.items() if name != task}
 
+    def _find_again(self, release: Release) -> None:
+        """The models folder may have moved, and the named models with it. Opening checks that they are the same."""
+        model = self._folder / Path(release.model).name
+        if not (_is_gone(release.model) and model.is_dir()):
+            return
+        spec, backbone = read_spec(str(model)), release.backbone
+        if spec and spec.backbone and _is_gone(old := backbone or spec.backbone.name):
+            if (beside := self._folder / Path(old).name).is_dir():
+                backbone = _lasting(str(beside))
+            elif named := self.served.get(release.task):
+                backbone = named.release.backbone if named.spec.backbone else named.release.model
+        self.store.relocate(release._replace(model=_lasting(str(model)), backbone=backbone))
+
     def _reopen(self, release: Release) -> Served:
         served = Served(release.task, release.model, release.backbone, self.device)
         if served.release.version != release.version:
@@ -132,6 +148,10 @@ class Catalogue:
             raise UserError(
                 'Its backbone is not in use here. Copy it into the models folder, and name it in "backbone".'
             ) from error
+
+
+def _is_gone(name: str) -> bool:
+    return Path(name).is_absolute() and not Path(name).exists()
 
 
 def _lasting(name: str) -> str:

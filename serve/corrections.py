@@ -18,7 +18,8 @@ FIELDS: dict[Kind, str] = {"classification": "label", "regression": "value", "ta
 
 
 def target_of(prediction: Prediction, kind: Kind) -> Any:
-    return prediction[FIELDS[kind]]
+    """None if it is from a model of another kind."""
+    return prediction.get(FIELDS[kind])
 
 
 def labelled(example: Example, target: Any, spec: Spec) -> Example:
@@ -30,7 +31,7 @@ def labelled(example: Example, target: Any, spec: Spec) -> Example:
         return replace(example, label=float(target))
     if spec.kind == "tagging":
         return _with_entities(example, target, spec)
-    answer = located(str(target), example.pair or "", 0)
+    answer = located(str(target), example.pair or "", None)
     if answer.start is None:
         raise UserError("The answer must be a part of the context, or empty if there is none.")
     return replace(example, answers=(answer,) if answer.text else ())
@@ -39,7 +40,7 @@ def labelled(example: Example, target: Any, spec: Spec) -> Example:
 def fitting(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
     """A row outlives its model, and the task's next one may have other labels or be of another kind."""
     for row in rows:
-        if FIELDS[spec.kind] in row.prediction:
+        if target_of(row.prediction, spec.kind) is not None:
             with suppress(UserError):
                 yield row, labelled(Example(row.text, row.pair), row.target, spec)
 
@@ -54,18 +55,16 @@ def _known(label: str, labels: list[str]) -> str:
 def _with_entities(example: Example, entities: Any, spec: Spec) -> Example:
     words, prefix = tuple(example.word_spans()), "B-" if marks_entities(spec.labels) else ""
     firsts, lasts = ({word[edge]: index for index, word in enumerate(words)} for edge in (0, 1))
+    names = [label[len(prefix) :] for label in spec.labels if label != OUTSIDE]
     tags = [OUTSIDE] * len(words)
     try:
         for entity in entities:
-            tag, first, last = (
-                _known(prefix + entity["label"], spec.labels),
-                firsts[entity["start"]],
-                lasts[entity["end"]],
-            )
+            tag, first, last = prefix + _known(entity["label"], names), firsts[entity["start"]], lasts[entity["end"]]
+            tag = tag if tag in spec.labels else inside(tag)  # some schemes have no B-
             if first > last or {*tags[first : last + 1]} != {OUTSIDE}:
                 raise KeyError
             tags[first : last + 1] = [tag] + [inside(tag)] * (last - first)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise UserError(
             "Each entity needs a label, and a start and an end at edges of words. None may overlap."
         ) from error

@@ -13,7 +13,7 @@ from ..tasks.spec import Spec
 from .corrections import FIELDS, labelled, target_of
 from .store import Row, Store
 
-_YES = {"yes", "y", "true", "1", "x", "ok", "是"}
+_YES = {"yes", "y", "true", "1", "ok", "是"}
 _NO = {"no", "n", "false", "0", "否"}
 
 

@@ -1,5 +1,6 @@
 """The service's memory, in one SQLite file: which model serves each task, and the rows kept for review."""
 
+import fcntl
 import json
 import secrets
 import sqlite3
@@ -64,6 +65,16 @@ class Store:
             if not version:
                 db.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
+    @contextmanager
+    def served_alone(self) -> Iterator[None]:
+        """A second server would replace the first one's models with its own."""
+        with self.path.with_name("server.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise UserError(f"Another server uses {self.path.parent}. Give this one its own --state.") from error
+            yield
+
     def history(self, with_withdrawn: bool = False) -> dict[str, list[Release]]:
         """Each task's releases, of which the last serves."""
         found: dict[str, list[Release]] = {}
@@ -105,8 +116,8 @@ class Store:
         return ids
 
     def waiting(self, task: str, count: int) -> list[Row]:
-        """A random sample, since ids are random."""
-        return self._rows("task = ? AND approved IS NULL ORDER BY id LIMIT ?", task, count)
+        """Corrections first, and in a random order, since ids are random."""
+        return self._rows("task = ? AND approved IS NULL ORDER BY source, id LIMIT ?", task, count)
 
     def approved(self, task: str, since: float = 0) -> list[Row]:
         return self._rows("task = ? AND approved AND reviewed >= ? ORDER BY stored", task, since)

@@ -20,16 +20,17 @@ import yaml
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 from support import BIN, ROOT, wait_until
-from task_support import QUICK, json_lines, save_encoder, task_rows, write_rows
+from task_support import QUICK, json_lines, save_encoder, task_rows, tune, write_rows
 
 from bertforge.launcher.cli import main
 from bertforge.serve.app import make_app
-from bertforge.serve.catalogue import Catalogue
+from bertforge.serve.catalogue import Catalogue, Served
 from bertforge.serve.daily import write_daily_report
 from bertforge.serve.drift import measure_drift
 from bertforge.serve.service import Service
 from bertforge.serve.settings import ServeSettings
 from bertforge.serve.store import Row, Store
+from bertforge.tasks.examples import Example
 from bertforge.tasks.spec import Spec
 
 TOKEN = "a-token-for-these-tests"
@@ -218,6 +219,30 @@ def test_with_a_token_set_even_local_requests_need_it_and_a_rollback_outlasts_a_
         assert client.post("/predict", json={"text": "a"}, headers=ADMIN).json()["version"] == first
 
 
+def test_a_served_model_outlives_its_files_and_a_move_of_its_folders(tmp_path, models, cli):
+    def started(home):
+        catalogue = Catalogue(Store(home / "state", create=True), home / "models", torch.device("cpu"))
+        catalogue.start({"task": str(home / "colours")}, None, reset=False)
+        return catalogue
+
+    full = shutil.copytree(models / "colours", tmp_path / "old/colours")
+    tune(cli, full, models / "lora.jsonl", tmp_path / "old/models/update", "method.name=lora train.epochs=1")
+    catalogue = started(tmp_path / "old")
+    update = Served("task", str(tmp_path / "old/models/update"), None, catalogue.device).release
+    catalogue.store.release(update)
+    served = started((tmp_path / "old").rename(tmp_path / "new")).served["task"]
+    assert served.release.version == update.version
+
+    before, weights = served.predictor.predict([Example("red")]), tmp_path / "new/colours/model.safetensors"
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    assert served.predictor.predict([Example("red")]) == before
+
+
+def test_a_second_server_needs_its_own_state(server, models, cli):
+    assert "its own --state" in cli("serve", models / "lora", "--port=0", "--state", server.folder / "state")[1]
+
+
 def test_tasks_are_added_replaced_and_rolled_back_without_a_failed_request(server):
     first = server.put("/tasks/light", json={"model": "lora"}, headers=ADMIN).json()["version"]
     with under_load(server, "/predict", {"text": "red", "task": "light"}) as answers:
@@ -254,7 +279,7 @@ def test_heavy_traffic_alone_raises_no_alarm():
         ),
         ({"task": "qa", "question": "which", "context": "a =red one", "answer": "=red"}, {"answer": "blue"}),
         ({"task": "regression", "text": "red", "value": -1.5}, {"value": None}),
-        ({"task": "colours", "text": "=grey", "label": "=plain"}, {"label": "hot"}),
+        ({"task": "colours", "text": "=grey\0a\0b\0", "label": "=plain"}, {"label": "hot"}),
     ],
     ids=lambda body: body.get("task", ""),
 )
