@@ -44,6 +44,8 @@ def claim_device(local_rank: int, gpus: int) -> torch.device:
     device = torch.device("cuda", local_rank)
     require_support(device_name(device), torch.cuda.get_device_capability(device), built_architectures())
     torch.cuda.set_device(device)
+    # cuDNN's kernel, the default on H100, can give NaN gradients under a mask of 64, 192, ... keys (pytorch#196678).
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return device
 
 

@@ -8,6 +8,8 @@ import pytest
 import torch
 from support import assert_identical_runs, during_step, metrics, refused, small, train
 
+from bertforge.model.encoder import Embeddings
+
 
 def compile_in(cache, compiler, ranks):
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
@@ -36,10 +38,34 @@ def test_without_a_compiler_it_says_so_and_trains_all_the_same(tmp_path, corpus,
     assert_identical_runs(reference, tmp_path / "run")
 
 
-def run_out_of_memory():
+def trace_only(ranks):
+    torch.compile = partial(torch.compile, backend="eager")
+
+
+def tell_of_graph_breaks():
+    print(f"{len(torch._dynamo.utils.counters['graph_break'])} kinds of graph break")
+
+
+def test_a_short_micro_batch_compiles_whole_beside_fp32_gradient_sums(tmp_path, corpus):
+    changes = "model.layers=1 train.steps=2 train.micro_batch=4 train.precision=bf16 train.compile=true"
+    output = train(small(corpus, tmp_path, changes), faults=[trace_only, during_step(2, tell_of_graph_breaks)])
+    assert "\n0 kinds of graph break" in output and "cannot run" not in output
+
+
+def run_out_of_memory(*_):
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of")
 
 
-def test_running_out_of_memory_names_the_settings_to_change(tmp_path, corpus):
-    output = refused(small(corpus, tmp_path), faults=[during_step(2, run_out_of_memory)])
+def fail_amid_a_backward_pass(ranks):
+    if ranks.is_leader:
+        torch.nn.modules.module.register_module_forward_hook(fail_at_the_embeddings)
+
+
+def fail_at_the_embeddings(module, inputs, output):
+    if isinstance(module, Embeddings):
+        output.register_hook(run_out_of_memory)
+
+
+def test_one_rank_out_of_memory_names_the_settings_to_change(tmp_path, corpus):
+    output = refused(small(corpus, tmp_path), ranks=2, faults=[fail_amid_a_backward_pass])
     assert "2.00 GiB" in output and "train.micro_batch" in output and "train.gradient_checkpointing" in output

@@ -69,12 +69,7 @@ def native(dtype):
 @pytest.mark.parametrize(("arch", "length"), [("bert", 128), ("preln", 96), ("modern", 128), ("modern", 512)])
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 def test_attention_back_ends(arch, length, dtype):
-    # cuDNN's is for 16 bits on newer GPUs, where SDPA may prefer it. The memory-efficient one is the V100's.
-    for backends in (
-        [SDPBackend.MATH],
-        [SDPBackend.EFFICIENT_ATTENTION],
-        [SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH],
-    ):
+    for backends in ([SDPBackend.MATH], [SDPBackend.EFFICIENT_ATTENTION]):
         compare(f"model.arch={arch}", length, native(dtype), backends)
 
 

@@ -26,7 +26,6 @@ def be_a_v100(ranks):
     offer = hardware.gpu_precisions((7, 0))
     hardware.gpu_precisions = lambda capability: offer
     torch.backends.cuda.enable_flash_sdp(False)
-    torch.backends.cuda.enable_cudnn_sdp(False)
     torch.backends.cuda.enable_math_sdp(False)
 
 

@@ -49,6 +49,7 @@ def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro
             )
     if (config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none":
         raise UserError(f"{path} offloads the optimizer, which bertforge does not support. Remove offload_optimizer.")
+    config.setdefault("timers", {"throughput": {"enabled": False}})  # it waits for the GPU before each micro-batch
     # Engine.accumulate ends each step itself. Above 1, DeepSpeed would silently make no update.
     return {**config, "gradient_accumulation_steps": 1, "train_batch_size": micro_batch * ranks}
 

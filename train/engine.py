@@ -1,5 +1,7 @@
 """DeepSpeed ZeRO-2, set up so that any split of a batch gives the same gradient."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import deepspeed
@@ -10,7 +12,7 @@ from torch import Tensor
 from ..data.batch import Batch
 from ..data.errors import UserError
 from ..data.keyed import key
-from ..model.heads import PretrainingModel
+from ..model.heads import Logits, PretrainingModel
 from . import watchdog
 from .checkpoint import MOMENTS
 from .compiling import compile_model
@@ -65,7 +67,8 @@ class Engine:
             raise UserError(
                 f"DeepSpeed refuses {where} in {settings.train.deepspeed_config}: {problem['msg']}."
             ) from error
-        for parameter in model.parameters():
+        self._weights = list(model.parameters())
+        for parameter in self._weights:
             # While reductions are coalesced, sums build up in .grad, whatever grad_accum_dtype says.
             parameter.grad_dtype = torch.float32
         # Left to the first update, ZeRO would map only the first group's moments to their parameters.
@@ -95,15 +98,34 @@ class Engine:
         counts = counts.clamp(min=1)
         weights = ranks.size / counts[:2]  # ZeRO averages over the ranks, and a sum is wanted
         scores = torch.zeros(3, dtype=torch.float64, device=ranks.device)
-        # One reduction a step, so ranks may also run unequal numbers of micro-batches.
-        with self.deepspeed.coalesce_grad_reduction():
+        with self._one_reduction():
             for index, micro in enumerate(micro_batches):
                 torch.manual_seed(key("dropout", self.settings.run.seed, step, ranks.rank, index))
-                part = summed_scores(self.deepspeed(*micro.inputs), micro, self._summed_loss)
+                part = summed_scores(self._forward(micro), micro, self._summed_loss)
                 self.deepspeed.backward((part[:2] * weights).sum(), scale_wrt_gas=False)
                 scores += part.detach()
                 watchdog.beat()
         return scores / counts
+
+    @contextmanager
+    def _one_reduction(self) -> Iterator[None]:
+        """For a whole step, so ranks may also run unequal numbers of micro-batches."""
+        with self.deepspeed.coalesce_grad_reduction():
+            try:
+                yield
+            except Exception:
+                self.model.zero_grad()  # ZeRO would still reduce these, which are fewer than the other ranks have
+                raise
+
+    def _forward(self, micro: Batch) -> Logits:
+        """torch.compile takes no 16-bit weight with an fp32 gradient, and would silently leave its layer eager."""
+        sums = [weight.grad for weight in self._weights]
+        for weight in self._weights:
+            weight.grad = None
+        logits: Logits = self.deepspeed(*micro.inputs)
+        for weight, gradient in zip(self._weights, sums, strict=True):
+            weight.grad = gradient
+        return logits
 
     def update(self, step: int) -> Update:
         lr, loss_scale = learning_rate(self.settings, step), float(self.zero.loss_scale)
