@@ -107,6 +107,7 @@ def launched(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # saving a model imports DeepSpeed, which else warns
     if (args.run / SPEC).exists():
         from .applying import export_merged
 

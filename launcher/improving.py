@@ -1,6 +1,7 @@
 """`bertforge review`, `approve`, `report` and `update`, which work on a server's state whether it runs or not."""
 
 import json
+import shlex
 import time
 from pathlib import Path
 
@@ -34,11 +35,17 @@ class Task:
         written = export_for_review(self._store, self._name, self._spec(), count, out)
         print(f"Wrote {written:,} rows to {out}. Mend wrong answers, and write yes under approved.")
         print("Write no only to discard a row: it then counts in no report and no update. Then run:")
-        print(f"  bertforge approve {out}")
+        where = ["--state", str(self._store.path.parent), "--task", self._name]
+        print(f"  {shlex.join(['bertforge', 'approve', str(out), *where])}")
 
     def approve(self, sheet: Path, encoding: str) -> None:
-        counts = import_review(self._store, self._name, self._spec(), sheet, encoding)
-        print("{:,} rows are approved, {:,} rejected and {:,} left waiting.".format(*counts))
+        approved, rejected, waiting, edited = import_review(self._store, self._name, self._spec(), sheet, encoding)
+        print(f"{approved:,} rows are approved, {rejected:,} rejected and {waiting:,} left waiting.")
+        if edited:
+            warn(
+                f"The text of {len(edited):,} approved rows was changed, as in {edited[0]}, but the stored text is "
+                "what is learnt. To keep one out, write no for it and approve the sheet again."
+            )
 
     def report(self, days: float, threshold: float, out: Path) -> None:
         since = time.time() - days * 86_400

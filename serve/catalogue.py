@@ -82,9 +82,14 @@ class Catalogue:
         with self._changing:
             folder = self._inside(model)
             served = Served(task, folder, self._inside(backbone) if backbone else self._backbone(folder), self.device)
-            if task not in self.served:
+            if (old := self.served.get(task)) is None:
                 self.store.forget(task)
-            self.store.release(served.release)
+            elif old.spec.kind != served.spec.kind:
+                raise UserError(f"Callers of {task} expect {old.spec.kind}. Give this model a task of another name.")
+            if old and old.release.version == served.release.version:  # a repeated request is no step to roll back
+                self.store.relocate(served.release)
+            else:
+                self.store.release(served.release)
             self.served = self.served | {task: served}
         log.info("Task %s is now version %s.", task, served.release.version)
         return served
@@ -129,7 +134,7 @@ class Catalogue:
     def _inside(self, name: str) -> str:
         path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
         if self._folder.resolve() not in path.parents or not path.is_dir():
-            raise UserError("The models folder has no such folder. Copy the model into it first.")
+            raise UserError(f"The models folder has no folder {name[:200]!a}. Copy it there first.")
         return str(path)
 
     def _backbone(self, model: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..data.errors import UserError
 from ..data.files import new_file
@@ -15,6 +15,13 @@ from .store import Row, Store
 
 _YES = {"yes", "y", "true", "1", "ok", "是"}
 _NO = {"no", "n", "false", "0", "否"}
+
+
+class Verdicts(NamedTuple):
+    approved: int
+    rejected: int
+    waiting: int
+    edited: list[str]  # the places of approved rows whose text is not the stored one
 
 
 def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path) -> int:
@@ -41,10 +48,11 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
     return len(rows)
 
 
-def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: str) -> tuple[int, int, int]:
-    """All or nothing. Returns the rows approved, rejected and left waiting. Texts come from the store."""
+def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: str) -> Verdicts:
+    """All or nothing. Texts come from the store, since spreadsheets alter them."""
     approved: dict[str, Any] = {}
     rejected: list[str] = []
+    edited: list[str] = []
     field = FIELDS[spec.kind]
     lines = read_rows(str(sheet), encoding, lambda cell: cell.lower() == "approved", labelled=True, split="")
     for place, written, _ in lines:
@@ -57,6 +65,7 @@ def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: st
                 raise UserError(f"The task {task} has no row with this id. Check --state and --task.")
             if verdict in _YES:
                 approved[row.id] = _target(unescaped(cells[field]), row, spec)
+                edited += [place] * _is_edited(cells, row, spec)
             elif verdict in _NO:
                 rejected.append(row.id)
             elif verdict:
@@ -64,7 +73,12 @@ def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: st
         except UserError as error:
             raise UserError(f"{sheet}, {place}: {error} Nothing was taken in.") from error
     store.review(approved, rejected)
-    return len(approved), len(rejected), len(lines) - len(approved) - len(rejected)
+    return Verdicts(len(approved), len(rejected), len(lines) - len(approved) - len(rejected), edited)
+
+
+def _is_edited(cells: dict[str, str], row: Row, spec: Spec) -> bool:
+    stored = inputs_of(Example(row.text, row.pair), spec.kind)
+    return any(unescaped(cells.get(name, text)).split() != text.split() for name, text in stored.items())
 
 
 def _target(cell: str, row: Row, spec: Spec) -> Any:

@@ -52,9 +52,11 @@ def learn(update: Update, finetune: Callable[[TaskFile, Path], object], say: Cal
         raise UserError(f"The task {release.task} has no approved rows to learn from. See `bertforge review`.")
     earlier = [one for one in update.earlier.examples if (one.text, one.pair) not in latest]
     earlier = [one for one in earlier if (one.text, one.pair) not in held]
+    if not earlier:
+        raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
     count = min(len(earlier), max(FEWEST_EARLIER, EARLIER_FOR_EACH * len(corrections)))
     mixed = corrections + random.Random(update.settings.run.seed).sample(earlier, count)
-    say(f"Learning from {len(corrections):,} approved rows and {count:,} earlier ones.")
+    say(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
 
     name = key(release.version, ascii(mixed), ascii(held_out), update.settings.model_dump_json())
     out = update.folder / f"{release.task}-{name:016x}"  # so the same command resumes

@@ -39,7 +39,9 @@ def read_rows(name: str, encoding: str, is_name: Callable[[str], bool], labelled
     path = Path(name).expanduser()
     if not path.is_file():
         hint = suggestion(name, map(str, path.parent.glob("*")))
-        raise UserError(f"{name} is {'a folder. Name a file in it' if path.is_dir() else 'not there'}.{hint}")
+        raise UserError(
+            f"{name} is a folder. Name a file in it." if path.is_dir() else f"There is no file {name}.{hint}"
+        )
     suffix = (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
     if suffix in (".xls", ".xlsx", ".ods"):
         raise UserError(f"{name} is a workbook. Save its sheet as CSV in UTF-8.")

@@ -248,6 +248,8 @@ def test_tasks_are_added_replaced_and_rolled_back_without_a_failed_request(serve
     with under_load(server, "/predict", {"text": "red", "task": "light"}) as answers:
         second = server.put("/tasks/light", json={"model": "adapter"}, headers=ADMIN).json()["version"]
         wait_until(lambda: answers[-1].json()["version"] == second)
+        assert server.put("/tasks/light", json={"model": "adapter"}, headers=ADMIN).json()["version"] == second
+        assert "expect classification" in server.put("/tasks/light", json={"model": "qa"}, headers=ADMIN).text
         assert server.post("/tasks/light/rollback", headers=ADMIN).json()["version"] == first
         wait_until(lambda: answers[-1].json()["version"] == first)
     assert {answer.status_code for answer in answers} == {200} and first != second
@@ -288,12 +290,22 @@ def test_a_correction_of_each_kind_survives_its_review(tmp_path, server, cli, go
     stored = server.post("/feedback", json=good).json()["id"]
     where, store = ["--state", server.folder / "state", "--task", good["task"]], Store(server.folder / "state")
     before = store.row(stored)
-    assert cli("review", "--out", tmp_path / "review.csv", *where)[0] == 0
+    _, *next_command = cli("review", "--out", tmp_path / "review.csv", *where)[1].splitlines()[-1].split()
     assert ',"=' not in (tmp_path / "review.csv").read_text()
     reviewed(tmp_path / "review.csv", lambda row: "Yes")
-    assert "1 rows are approved" in cli("approve", tmp_path / "review.csv", *where)[1]
+    assert "1 rows are approved" in cli(*next_command)[1]
     assert store.approved(good["task"]) == [before]
     assert cli("report", "--out", tmp_path / "report", *where)[0] == 0
+
+
+def test_an_edited_text_is_told_of(tmp_path, server, cli):
+    server.post("/feedback", json={"task": "regression", "text": "red for account 12", "value": 1})
+    where, sheet = ["--state", server.folder / "state", "--task", "regression"], tmp_path / "review.csv"
+    cli("review", "--out", sheet, *where)
+    reviewed(sheet, lambda row: "yes")
+    assert "was changed" not in cli("approve", sheet, *where)[1]
+    sheet.write_text(sheet.read_text().replace("account 12", "an account"))
+    assert "was changed, as in line 2" in cli("approve", sheet, *where)[1]
 
 
 def test_a_report_counts_the_rows_that_it_leaves_out(tmp_path):
@@ -333,6 +345,7 @@ def test_the_loop_from_corrections_to_a_better_model_through_a_kill(tmp_path, mo
 
     with serving(tmp_path, models / "colours") as client:
         correct(client, [row for row in rows if row["label"] == "cold"], "first.csv")
+        assert "are in --dev too" in cli(*update, "--train", held_out)[1]
         report = json.loads(cli("report", "--out", tmp_path / "report", *where)[1])["feedback"]
         assert "truly cold" in [one["slice"] for one in report["confident_and_wrong"]]
         assert (tmp_path / "report/feedback-confidence.png").exists()
