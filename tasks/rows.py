@@ -133,9 +133,9 @@ def _looks_tagged(numbered: Lines) -> bool:
     rows = [row for row in top if row][1:]  # the first may be a header
     tags, breaks = {row[-1] for row in rows}, sum(bool(after and not row) for row, after in pairwise(top))
     in_blocks = len({*map(len, rows)}) == 1 and 0 < breaks <= len(rows) / 2 and len(tags) <= len(rows) / 2
-    return all(len(row) > 1 and " " not in row[-1] for row in rows) and (
-        (OUTSIDE in tags and marks_entities(tags)) or in_blocks
-    )
+    has_phrases = any(" " in field.strip() for row in rows for field in row)
+    of_entities = OUTSIDE in tags and marks_entities(tags) and not any(" " in tag for tag in tags)
+    return all(len(row) > 1 for row in rows) and (of_entities or (in_blocks and not has_phrases))
 
 
 def _fields(line: str) -> list[str]:

@@ -40,7 +40,7 @@ def read(tmp_path, name, content, **asked):
             "3;Good;So so\r\n4;bad;Never\r\n",
             {},
         ),
-        ("a.tsv", 'sentence\tmood\nFine, really\tgood\nSaid "no"\tbad\nSo so\tgood\nNever\tbad\n', {}),
+        ("a.tsv", 'sentence\tmood\nFine, really\tgood\nSaid "no"\tbad\n\nSo so\tgood\nNever\tbad\n', {}),
         ("a.txt", 'good\tFine, really\nbad\tSaid "no"\ngood\tSo so\nbad\tNever\n', {}),
         (
             "a.tsv",
