@@ -18,6 +18,7 @@ from .settings import FileSettings, Kind
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
+_NO_TOTALS = "a row of totals is no example. Remove it."
 _WRITTEN_OUT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -44,6 +45,9 @@ def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str 
     notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].place} ({roles})."]
     notes += _notes_on_empty_rows(name, rows, examples, columns)
     if kind == "classification":
+        *others, last = examples
+        if folded(last.text) in _TOTALS and _number(last.label) and all(last.label != one.label for one in others):
+            raise UserError(f"{name}, {last.place}: {_NO_TOTALS}")
         examples = _with_one_spelling(examples, notes)
     elif kind == "regression":
         _require_plain_commas(name, rows, str(columns.label))
@@ -59,7 +63,7 @@ def _notes_on_empty_rows(name: str, rows: list[Row], examples: list[Example], co
     if len(empty) == len(rows):
         raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
     if columns.label and empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
-        raise UserError(f"{name}, {empty[-1].place}: a row of totals is no example. Remove it.")
+        raise UserError(f"{name}, {empty[-1].place}: {_NO_TOTALS}")
     if empty:
         yield f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept."
 

@@ -150,6 +150,7 @@ def test_squad_with_misplaced_and_missing_answers(tmp_path):
         ("a.conll", "a O\nb\n", "line 2: a word without a tag"),
         ("a.conll", "a O\n\nb B-X\nc 0\n", "line 3: the tag 0 is neither"),
         ("a.csv", "question,answer,intent\na,b,c\n", "cannot tell the label"),
+        ("a.csv", "text,label\na,1\nb,0\nc,1\nTotal,2\n", "line 5: a row of totals"),
         ("a.parquet", "cut", "not a whole Parquet"),
     ],
     ids=lambda value: repr(value[:20]),
