@@ -1,12 +1,15 @@
 """One rank's share of each step's rows, read ahead by loader workers."""
 
-import math
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import NamedTuple, Self
+from dataclasses import dataclass
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .batch import Batch
@@ -18,18 +21,20 @@ def share(rows: range, rank: int, ranks: int) -> range:
     return rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]
 
 
-class _Parcel(NamedTuple):
-    """A batch as one tensor: each that leaves a worker costs half a millisecond, however small."""
+@dataclass
+class _Parcel:
+    """It leaves a worker as arrays. For a tensor, the rank would have to wake the worker and ask for its memory."""
 
-    numbers: Tensor
-    shapes: list[list[int]]
+    batch: Batch
 
-    @classmethod
-    def of(cls, batch: Batch) -> Self:
-        return cls(torch.cat([field.flatten() for field in batch]), [list(field.shape) for field in batch])
+    def __getstate__(self) -> list[NDArray[np.int64]]:
+        return [field.numpy() for field in self.batch]
 
-    def opened(self) -> Batch:
-        return Batch._make(map(Tensor.view, self.numbers.split(list(map(math.prod, self.shapes))), self.shapes))
+    def __setstate__(self, fields: list[NDArray[np.int64]]) -> None:
+        self.batch = Batch._make(map(torch.from_numpy, fields))
+
+    def pin_memory(self) -> "_Parcel":
+        return _Parcel(Batch._make(field.pin_memory() for field in self.batch))
 
 
 class StepStream(IterableDataset[_Parcel]):
@@ -40,7 +45,7 @@ class StepStream(IterableDataset[_Parcel]):
         worker = get_worker_info()
         # The DataLoader asks its workers in turn, which puts the steps back in order.
         steps = self._steps[worker.id :: worker.num_workers] if worker else self._steps
-        return (_Parcel.of(self._batch_of_step(step)) for step in steps)
+        return (_Parcel(self._batch_of_step(step)) for step in steps)
 
 
 def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Batch]:
@@ -50,13 +55,21 @@ def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generato
         batch_size=None,
         num_workers=workers,
         pin_memory=pin_memory,
-        worker_init_fn=_leave_signals_to_the_rank,
+        worker_init_fn=_live_as_long_as_the_rank,
         multiprocessing_context="fork" if workers else None,
     )
-    yield from map(_Parcel.opened, loader)
+    yield from (parcel.batch for parcel in loader)
 
 
-def _leave_signals_to_the_rank(worker: int) -> None:
+def _live_as_long_as_the_rank(worker: int) -> None:
     """Schedulers signal every process of a job, and a dead worker would crash the rank before it saves."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_after_the_rank, daemon=True).start()
+
+
+def _end_after_the_rank() -> None:
+    """If that is killed, its worker would wait for ever to hand over a batch."""
+    if rank := multiprocessing.parent_process():
+        rank.join()
+        os._exit(0)

@@ -1,4 +1,8 @@
+import multiprocessing
+import os
+import signal
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +11,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import rows_of, unmasked
+from support import on_ranks, rows_of, unmasked, wait_until
 
+from bertforge.data.batch import Batch
 from bertforge.data.corpus import Corpus
 from bertforge.data.masking import NO_LABEL
 from bertforge.data.order import BLOCK_ROWS, WINDOW_ROWS, shuffled
@@ -114,3 +119,22 @@ def test_a_step_is_the_same_for_any_ranks_and_workers(corpus, ranks, workers):
     for step, *parts in zip(steps, *map(stream, range(ranks)), strict=True):
         joined = [torch.cat(field) for field in zip(*parts, strict=True)]
         assert all(map(torch.equal, joined, rows.batch(range(7 * step, 7 * step + 7))))
+
+
+def die_with_batches_waiting(ranks):
+    ids = torch.zeros(512, 128, dtype=torch.int64)  # more than a pipe holds
+    batches = load(StepStream(range(99), lambda step: Batch.of_whole_rows(ids, ids[:, :8])), workers=2)
+    next(batches)
+    print(*(worker.pid for worker in multiprocessing.active_children()), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def is_alive(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+
+
+def test_workers_do_not_outlive_a_killed_rank():
+    workers = on_ranks(die_with_batches_waiting, 1).output.splitlines()[-1].split()
+    assert len(workers) == 2 and all(map(str.isdecimal, workers))
+    wait_until(lambda: not any(map(is_alive, workers)), 20)
