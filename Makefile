@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/bertforge demo
 
 test: setup
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 test-hub: setup
 	$(BIN)/pytest --numprocesses=2 -m hub

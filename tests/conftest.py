@@ -84,6 +84,11 @@ def reference(tmp_path_factory, corpus):
     return run
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker ends up alone with one."""
+    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled"))
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail tests that lack Slurm or root")
 
