@@ -1,10 +1,8 @@
 """Tokenize a few megabytes of documents into one part file. This is what the workers of `prepare` do."""
 
 import hashlib
-import multiprocessing
 import os
 import signal
-import threading
 from array import array
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ from .manifest import Vocabulary
 from .shards import SENTENCE_STARTS, TOKENS, WORD_STARTS, write_batch
 from .text_encoder import TextEncoder
 from .words import Flags, WordRule, is_chinese
+from .workers import end_with_the_parent
 
 # DIGEST finds copies of a text. LOT is drawn from the tokens, so that what a model cannot tell apart shares a split.
 DIGEST, LOT = "digest", "lot"
@@ -56,13 +55,7 @@ def start_worker(job: Tokenizing) -> None:
     _job = job
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # there is a worker for each core
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
-
-
-def _end_with_the_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    end_with_the_parent()
 
 
 @cache

@@ -1,9 +1,6 @@
 """One rank's share of each step's rows, read ahead by loader workers."""
 
-import multiprocessing
-import os
 import signal
-import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .batch import Batch
 from .settings import STOP_SIGNALS
+from .workers import end_with_the_parent
 
 
 def share(rows: range, rank: int, ranks: int) -> range:
@@ -65,11 +63,4 @@ def _live_as_long_as_the_rank(worker: int) -> None:
     """Schedulers signal every process of a job, and a dead worker would crash the rank before it saves."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_after_the_rank, daemon=True).start()
-
-
-def _end_after_the_rank() -> None:
-    """If that is killed, its worker would wait for ever to hand over a batch."""
-    if rank := multiprocessing.parent_process():
-        rank.join()
-        os._exit(0)
+    end_with_the_parent()

@@ -18,7 +18,6 @@ from .settings import FileSettings, Kind
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
-_NO_TOTALS = "a row of totals is no example. Remove it."
 _WRITTEN_OUT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -43,11 +42,14 @@ def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str 
             raise UserError(f"{name}, {row.place}: {problem}. Mend or remove it.") from error
     roles = ", ".join(f"{role}: {column}" for role, column in columns._asdict().items() if column)
     notes = [f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].place} ({roles})."]
-    notes += _notes_on_empty_rows(name, rows, examples, columns)
+    empty = [row for row, one in zip(rows, examples, strict=True) if not (one.text + (one.pair or "")).strip()]
+    if len(empty) == len(rows):
+        raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
+    if kind and (place := _place_of_totals(empty, examples, kind)):
+        raise UserError(f"{name}, {place}: a row of totals is no example. Remove it.")
+    if empty:
+        notes.append(f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept.")
     if kind == "classification":
-        *others, last = examples
-        if folded(last.text) in _TOTALS and _number(last.label) and all(last.label != one.label for one in others):
-            raise UserError(f"{name}, {last.place}: {_NO_TOTALS}")
         examples = _with_one_spelling(examples, notes)
     elif kind == "regression":
         _require_plain_commas(name, rows, str(columns.label))
@@ -58,14 +60,13 @@ def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str 
     return TaskFile(kind, examples, notes, rows[0].classes.get(columns.label or "", ()))
 
 
-def _notes_on_empty_rows(name: str, rows: list[Row], examples: list[Example], columns: Columns) -> Iterator[str]:
-    empty = [row for row, one in zip(rows, examples, strict=True) if not (one.text + (one.pair or "")).strip()]
-    if len(empty) == len(rows):
-        raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
-    if columns.label and empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
-        raise UserError(f"{name}, {empty[-1].place}: {_NO_TOTALS}")
-    if empty:
-        yield f"{len(empty):,} rows have no text, such as {empty[0].place}, and are kept."
+def _place_of_totals(empty: list[Row], examples: list[Example], kind: Kind) -> str | None:
+    """Such a row has no text; or it has "Total" as its text, and a sum that is no other row's class."""
+    if empty and any(folded(str(cell)) in _TOTALS for cell in empty[-1].cells.values()):
+        return empty[-1].place
+    *others, last = examples
+    summed = kind == "classification" and folded(last.text) in _TOTALS and _number(last.label)
+    return last.place if summed and all(last.label != one.label for one in others) else None
 
 
 def _notes_on_answers(rows: list[Row], examples: list[Example], columns: Columns) -> Iterator[str]:
@@ -93,10 +94,9 @@ def _kind(name: str, rows: list[Row], column: str) -> Kind:
     values = [value for row in rows if (value := row.cells.get(column)) is not None and str(value).strip()]
     if folded(column) in ("answer", "answers") and any("context" in folded(other) for other in rows[0].cells):
         return "qa"
-    spaced = [str(value).split() for value in values]
-    if (values and isinstance(values[0], list)) or (
-        any(tags[1:] for tags in spaced) and all(map(marks_entities, spaced))
-    ):
+    if values and isinstance(values[0], list):
+        return "tagging"
+    if all(marks_entities(str(value).split()) for value in values) and any(str(value).split()[1:] for value in values):
         return "tagging"
     numbers = [number for value in values if (number := _number(value)) is not None]
     if not all(map(float.is_integer, numbers)) and 2 * len(numbers) > len(values):

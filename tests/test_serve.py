@@ -290,7 +290,9 @@ def test_a_correction_of_each_kind_survives_its_review(tmp_path, server, cli, go
     stored = server.post("/feedback", json=good).json()["id"]
     where, store = ["--state", server.folder / "state", "--task", good["task"]], Store(server.folder / "state")
     before = store.row(stored)
-    _, *next_command = cli("review", "--out", tmp_path / "review.csv", *where)[1].splitlines()[-1].split()
+    status, output = cli("review", "--out", tmp_path / "review.csv", *where)
+    assert status == 0
+    _, *next_command = output.splitlines()[-1].split()
     assert ',"=' not in (tmp_path / "review.csv").read_text()
     reviewed(tmp_path / "review.csv", lambda row: "Yes")
     assert "1 rows are approved" in cli(*next_command)[1]

@@ -2,7 +2,6 @@ import multiprocessing
 import os
 import signal
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from bertforge.data.masking import NO_LABEL
 from bertforge.data.order import BLOCK_ROWS, WINDOW_ROWS, shuffled
 from bertforge.data.shards import ShardWriter
 from bertforge.data.stream import StepStream, load, share
+from bertforge.train.lock import _start_time
 
 
 def numbered_corpus(folder, like, lengths, shard_tokens):
@@ -129,12 +129,7 @@ def die_with_batches_waiting(ranks):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def is_alive(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-
-
 def test_workers_do_not_outlive_a_killed_rank():
     workers = on_ranks(die_with_batches_waiting, 1).output.splitlines()[-1].split()
     assert len(workers) == 2 and all(map(str.isdecimal, workers))
-    wait_until(lambda: not any(map(is_alive, workers)), 20)
+    wait_until(lambda: all(_start_time(int(pid)) is None for pid in workers), 20)
