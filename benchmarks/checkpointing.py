@@ -19,8 +19,8 @@ from bertforge.data.mixture import Mixture
 from bertforge.data.rows import Rows
 from bertforge.launcher.devices import keep_freed_memory
 from bertforge.model.settings import Checkpointing
-from bertforge.train.compiling import compile_model
-from bertforge.train.engine import new_model
+from bertforge.train.engine.compiling import compile_model
+from bertforge.train.engine.engine import new_model
 from bertforge.train.ranks import Ranks
 
 

@@ -13,7 +13,7 @@ from bertforge.data.batch import Batch
 from bertforge.data.settings import VOCAB_SIZE
 from bertforge.launcher.devices import keep_freed_memory
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.engine import new_model
+from bertforge.train.engine.engine import new_model
 from bertforge.train.loss import summed_loss
 
 LENGTHS = (512, 2_048, 8_192)

@@ -1,34 +1,42 @@
 """Print a recipe's predicted time and efficiency on 8 to 256 GPUs. It measures nothing.
 
-python benchmarks/scaling.py RECIPE [section.key=value ...]
+python benchmarks/scaling.py RECIPE [section.key=value ...] [--gpus NAME ...]
 """
 
 import argparse
 
 from bertforge.data.settings import VOCAB_SIZE
+from bertforge.launcher.gpus import GPUS, Gpu
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.forecast import NETWORKS, WITHIN_A_NODE, links, run_seconds
-from bertforge.train.hardware import peak_flops
+from bertforge.train.footprint import micro_batch
+from bertforge.train.forecast import NETWORKS, Cluster, run_seconds
+from bertforge.train.hardware import gpu_precisions, peak_flops, uses_flash
+from bertforge.train.settings import Settings
+
+
+def seconds(settings: Settings, gpu: Gpu, cluster: Cluster) -> float:
+    precision = gpu_precisions(gpu.capability)[0]
+    flash = uses_flash(settings, precision, gpu.capability)
+    rows = micro_batch(settings, VOCAB_SIZE, precision, cluster.ranks, gpu.memory, flash)
+    return run_seconds(settings, VOCAB_SIZE, precision, cluster, peak_flops(gpu.name, precision), rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe")
     parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--gpus", nargs="+", choices=GPUS, default=["v100", "v100-32gb", "a100", "a100-80gb"])
     args = parser.parse_args()
     settings = load_settings(args.recipe, args.overrides)
-    columns = [(gpu, network) for gpu in ("V100", "A100") for network in NETWORKS]
-    print("| GPUs |", *(f"{gpu}, {network} |" for gpu, network in columns))
-    print("|---" * (1 + len(columns)) + "|")
-    for ranks in (8, 16, 32, 64, 128, 256):
-        cells = []
-        for gpu, network in columns:
-            alone, together = (
-                run_seconds(settings, VOCAB_SIZE, "fp16", count, peak_flops(gpu, "fp16"), bandwidth)
-                for count, bandwidth in ((1, WITHIN_A_NODE), (ranks, links(ranks).get(network, WITHIN_A_NODE)))
+    print("| GPUs |", *(f"{network} |" for network in NETWORKS))
+    print("|---" * (1 + len(NETWORKS)) + "|")
+    for name in args.gpus:
+        alone = seconds(settings, GPUS[name], Cluster(1))
+        for ranks in (8, 16, 64, 256):
+            times = (seconds(settings, GPUS[name], Cluster(ranks, bandwidth)) for bandwidth in NETWORKS.values())
+            print(
+                f"| {ranks} x `{name}` |", *(f"{alone / (ranks * time):.0%}, {time / 3600:.1f} h |" for time in times)
             )
-            cells.append(f"{alone / (ranks * together):.0%}, {together / 3600:.1f} h |")
-        print(f"| {ranks} |", *cells)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from .masking import NO_LABEL
+
 
 class Batch(NamedTuple):
     input_ids: Tensor  # [rows, seq_len]
@@ -31,7 +33,21 @@ class Batch(NamedTuple):
         return self.input_ids, self.positions, self.targets, self.segments, self.pair_places
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(field.to(device, non_blocking=True) for field in self))
+        # A copy from memory that is not pinned may have to wait for the GPU.
+        fields = (field.pin_memory() if device.type == "cuda" else field for field in self)
+        return Batch(*(field.to(device, non_blocking=True) for field in fields))
+
+    def padded(self, rows: int, slots: int) -> "Batch":
+        """With more rows and more slots for targets. They have no labels, so the loss and its gradient stay."""
+        if self.labels.shape == (rows, slots):
+            return self
+        grown = {}
+        for name, field in self._asdict().items():
+            rest = (slots,) if name in ("targets", "labels") else field.shape[1:]
+            grown[name] = field.new_full((rows, *rest), NO_LABEL if name.endswith("labels") else 0)
+            grown[name][tuple(map(slice, field.shape))] = field
+        grown["positions"][len(self.positions) :] = torch.arange(self.positions.shape[1])  # one sequence a row
+        return Batch(**grown)
 
     def split(self, rows: int) -> Iterator["Batch"]:
         return (Batch(*(field[start : start + rows] for field in self)) for start in range(0, len(self.labels), rows))

@@ -19,6 +19,11 @@ Ids = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
 
+def slot_count(mask_rate: float, seq_len: int) -> int:
+    """The most targets that a row can have."""
+    return math.ceil(mask_rate * (seq_len - 2))
+
+
 class Masker:
     def __init__(self, vocabulary: Vocabulary, masking: Masking) -> None:
         self._mask_id, self._masking = vocabulary.mask, masking
@@ -30,7 +35,7 @@ class Masker:
     def __call__(self, tokens: Ids, word_starts: Flags, keys: Keys, rate: float) -> tuple[Ids, Ids, Ids]:
         """Inputs [rows, seq_len], and target places and labels [rows, slots]; a row depends on its key alone."""
         seq_len = tokens.shape[1]
-        slots = math.ceil(rate * (seq_len - 2))
+        slots = slot_count(rate, seq_len)
         eligible = self._is_ordinary[tokens]
         # Rounding at random keeps the rate exact on average, in short rows too.
         wanted = np.floor(rate * eligible.sum(axis=1, keepdims=True) + uniform(keys, "count", 1)).astype(np.int64)

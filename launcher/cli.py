@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ def rank_main() -> None:
 def _run(args: Namespace) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a character that the locale lacks is no failure
+    # transformers would fetch GPU kernels from the Hub: that runs downloaded code, and fails without a network.
+    os.environ["USE_HUB_KERNELS"] = "0"
     try:
         srun.adopt_rank()
         args.command(args)

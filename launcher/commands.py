@@ -73,9 +73,11 @@ def pretrain(args: Namespace) -> None:
 
 def demo(args: Namespace) -> None:
     from .demo import OVERRIDES, demo
+    from .devices import use_the_cpu_if_a_gpu_is_unusable
     from .processes import launch
 
     settings = load_settings("tiny", OVERRIDES + _overrides(args, args.overrides))
+    use_the_cpu_if_a_gpu_is_unusable()
     launch(partial(demo, settings), args.ranks, settings.train.stall_minutes)
 
 

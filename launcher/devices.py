@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 from functools import cache
-from pathlib import Path
 
 import torch
 
@@ -12,25 +11,40 @@ from ..data.errors import UserError
 from ..train.hardware import built_architectures, device_name, require_support
 from . import srun
 from .notices import warn
+from .nvidia import why_torch_finds_no_gpu
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_NVIDIA_DRIVER = Path("/dev/nvidiactl")
+USE_THE_CPU = "To use the CPU instead, set DS_ACCELERATOR=cpu."
 
 
 @cache
 def gpu_count() -> int:
+    """A GPU that torch cannot use is an error: nobody wants to find out days later that the CPU did the work."""
     if os.environ.get("DS_ACCELERATOR") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return 0
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if not count and _NVIDIA_DRIVER.exists():
-        problem = (
-            f"There is an NVIDIA driver here, but torch {torch.__version__} finds no GPU. Check nvidia-smi, and that "
-            "this torch is a CUDA build for that driver (for V100: make setup GPU=v100)."
-        )
-        if os.environ.get("SLURM_GPUS_ON_NODE"):  # nobody is watching, and the GPUs are being paid for
-            raise UserError(f"{problem} DS_ACCELERATOR=cpu trains on the CPU.")
-        warn(f"{problem} Using the CPU.")
+    if not count and (problem := why_torch_finds_no_gpu()):
+        raise UserError(f"{problem}\n{USE_THE_CPU}")
     return count
+
+
+def use_the_cpu_if_a_gpu_is_unusable() -> None:
+    """For the demo alone, which is small enough for a CPU."""
+    try:
+        for index in range(gpu_count()):
+            _require_code_for(torch.device("cuda", index))
+    except UserError as error:
+        if os.environ.get("RANK", "0") == "0":
+            warn(f"{str(error).removesuffix(USE_THE_CPU)}The demo goes on with the CPU, but other commands will stop.")
+        os.environ["DS_ACCELERATOR"] = "cpu"
+        gpu_count.cache_clear()
+
+
+def _require_code_for(device: torch.device) -> None:
+    try:
+        require_support(device_name(device), torch.cuda.get_device_capability(device), built_architectures())
+    except UserError as error:
+        raise UserError(f"{error}\n{USE_THE_CPU}") from error
 
 
 def claim_device(local_rank: int, gpus: int) -> torch.device:
@@ -42,7 +56,7 @@ def claim_device(local_rank: int, gpus: int) -> torch.device:
             "under Slurm, give --ntasks-per-node and --gres=gpu:N the same number, and no --gpus-per-task."
         )
     device = torch.device("cuda", local_rank)
-    require_support(device_name(device), torch.cuda.get_device_capability(device), built_architectures())
+    _require_code_for(device)
     torch.cuda.set_device(device)
     # cuDNN's kernel, the default on H100, can give NaN gradients under a mask of 64, 192, ... keys (pytorch#196678).
     torch.backends.cuda.enable_cudnn_sdp(False)

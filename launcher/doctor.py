@@ -16,7 +16,7 @@ from ..data.mixture import Mixture, open_mixture
 from ..data.settings import VOCAB_SIZE
 from ..train import footprint, forecast, watchdog
 from ..train.display import abbreviated, say
-from ..train.ds_config import deepspeed_config
+from ..train.engine.config import deepspeed_config
 from ..train.hardware import (
     agree_on_precision,
     built_architectures,
@@ -25,7 +25,9 @@ from ..train.hardware import (
     gpu_precisions,
     peak_flops,
     require_support,
+    uses_flash,
 )
+from ..train.health import measure_network
 from ..train.ranks import Ranks
 from ..train.resume import find_start, require_work_for_all
 from ..train.run_dir import RunDir
@@ -68,17 +70,15 @@ class Report:
 
 
 def examine(plan: Plan, ranks: Ranks) -> None:
-    from ..train.self_test import all_reduce_bandwidth  # imports DeepSpeed, which must follow the choice of device
-
     release_signals()  # there is nothing to save
     report = Report(ranks.is_leader)
     report.check("versions", partial(_versions, ranks))
     for precision in sorted({"fp32", agree_on_precision(plan.settings.train.precision, ranks)}):
         report.check("gradients", partial(_gradients, plan.settings, precision, ranks))
     speed = None
-    if (nodes := len(set(ranks.hosts))) > 1:
-        speed = all_reduce_bandwidth(ranks)
-        report.line("ok", "network", f"all-reduce over {nodes} nodes and {ranks.size} ranks: {speed / 1e9:.2f} GB/s")
+    if ranks.nodes > 1:
+        speed, found = measure_network(ranks)
+        report.line("ok", "network", found)
     # The others are done. Reading a large corpus takes the leader as long as it takes.
     ranks.part()
     watchdog.stop()
@@ -107,8 +107,10 @@ def _examine_the_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float 
     if gpu:
         report.check("gpu", partial(_support, gpu))
         if report.check("memory", partial(_memory, settings, vocab_size, gpu, count)):
-            links = {"this network": bandwidth} if bandwidth else forecast.links(count)
-            _report_the_time(report, settings, vocab_size, gpu, count, links)
+            clusters = forecast.usual_clusters(count)
+            if bandwidth:
+                clusters = {"this network": forecast.Cluster(count, bandwidth, ranks.size // ranks.nodes)}
+            _report_the_time(report, settings, vocab_size, gpu, count, clusters)
     else:
         report.line("skip", "gpu", "there is none here: name the job's with --gpu v100 or --gpu a100")
 
@@ -130,9 +132,9 @@ def _versions(ranks: Ranks) -> str:
 
 
 def _gradients(settings: Settings, precision: Precision, ranks: Ranks) -> str:
-    from ..train.self_test import gradient_error
+    from ..train.self_test import engine_error  # imports DeepSpeed, which must follow the choice of device
 
-    error = gradient_error(settings, precision, ranks)
+    error = engine_error(settings, precision, ranks)
     found = (
         f"ZeRO-2 in {precision} on {ranks.size} x {device_name(ranks.device)} is within {error:.1e} of plain PyTorch"
     )
@@ -199,27 +201,33 @@ def _support(gpu: Gpu) -> str:
     return f"torch {torch.__version__} has code for {gpu.name}"
 
 
-def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
+def _set_up_on(gpu: Gpu, count: int, settings: Settings, vocab_size: int) -> tuple[Precision, int, bool]:
+    """What the run would choose: its precision, the rows of a micro-batch, and whether to use FlashAttention."""
     precision = choose_precision(settings.train.precision, [gpu_precisions(gpu.capability)])
-    rows = footprint.micro_batch(settings, vocab_size, precision, count, gpu.memory)
-    deepspeed_config(settings, precision, count, rows)
-    needed = footprint.device_bytes(settings, vocab_size, precision, count, rows)
+    flash = uses_flash(settings, precision, gpu.capability)
+    return precision, footprint.micro_batch(settings, vocab_size, precision, count, gpu.memory, flash), flash
+
+
+def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
+    precision, rows, flash = _set_up_on(gpu, count, settings, vocab_size)
+    remark = deepspeed_config(settings, precision, count, rows).remark
+    needed = footprint.device_bytes(settings, vocab_size, precision, count, rows, flash)
     sizes = f"{needed / 2**30:.1f} of {gpu.memory / 2**30:.0f} GiB"
     found = f"an estimated {sizes} on each of {count} {gpu.name}, in {precision}, with micro-batches of {rows} rows"
     if needed > gpu.memory:
         raise UserError(f"{found}. Lower train.micro_batch, or set train.gradient_checkpointing=selective or full.")
-    return found
+    return f"{found}\n{remark}" if remark else found
 
 
 def _report_the_time(
-    report: Report, settings: Settings, vocab_size: int, gpu: Gpu, count: int, links: dict[str, float]
+    report: Report, settings: Settings, vocab_size: int, gpu: Gpu, count: int, clusters: dict[str, forecast.Cluster]
 ) -> None:
-    precision = choose_precision(settings.train.precision, [gpu_precisions(gpu.capability)])
+    precision, rows, _ = _set_up_on(gpu, count, settings, vocab_size)
     if not (peak := peak_flops(gpu.name, precision)):
         report.line("skip", "time", f"the speed of {gpu.name} in {precision} is not known")
         return
     lines = []
-    for link, bandwidth in links.items():
-        hours = forecast.run_seconds(settings, vocab_size, precision, count, peak, bandwidth) / 3600
+    for link, cluster in clusters.items():
+        hours = forecast.run_seconds(settings, vocab_size, precision, cluster, peak, rows) / 3600
         lines.append(f"a predicted {hours:,.1f} hours ({hours * count:,.0f} GPU-hours) on {link}")
     report.line("ok", "time", "\n".join(lines))

@@ -87,8 +87,4 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
 
 
 def best_device() -> torch.device:
-    try:
-        return claim_device(0, gpu_count())
-    except UserError as error:
-        warn(f"Using the CPU. {error}")
-        return torch.device("cpu")
+    return claim_device(0, gpu_count())

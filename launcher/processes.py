@@ -9,7 +9,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from datetime import timedelta
 from typing import NoReturn
 
 import torch
@@ -19,6 +18,7 @@ from torch.multiprocessing.spawn import ProcessExitedException, spawn
 from ..data.errors import UserError
 from ..data.settings import STOP_SIGNALS
 from ..train import watchdog
+from ..train.hardware import OUT_OF_MEMORY_ADVICE
 from ..train.ranks import Ranks
 from ..train.settings import STALL_MINUTES
 from .devices import claim_device, gpu_count, keep_freed_memory, require_no_idle_gpus
@@ -78,8 +78,7 @@ def _be_rank(work: RankWork, meeting: str | None, stall_minutes: float) -> NoRet
         work(_join(rank, meeting, stall_minutes))
         status = 0
     except torch.OutOfMemoryError as error:
-        advice = "Lower train.micro_batch, or set train.gradient_checkpointing to selective or full, and resume."
-        report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {advice}"))
+        report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {OUT_OF_MEMORY_ADVICE}"))
     except Exception as error:
         if not _is_lost_contact(error):
             report_failure(error)
@@ -108,7 +107,7 @@ def _join(rank: int, meeting: str | None, stall_minutes: float) -> Ranks:
         rank=rank,
         world_size=size,
         device_id=device if gpus else None,
-        timeout=timedelta(minutes=stall_minutes + 5),  # the watchdog, which says more, comes first
+        timeout=watchdog.collective_timeout(stall_minutes),
     )
     hosts = tuple(Ranks(rank, size, device, ()).gather(socket.gethostname()))
     local_ranks = hosts.count(hosts[rank])

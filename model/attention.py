@@ -6,22 +6,47 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Dropout
+from .flash import NO_WINDOW, Sequences, flash_attention
+from .layers import Dropout, widened
 from .settings import LOCAL_RADIUS, ModelSettings
 
 BANDED_FROM = 512  # in shorter rows, gathering each block's neighbours costs more than it saves
-_FEW_KEYS = 1_024  # with more, storing the scores takes more memory than all else
+
+
+class Mask(NamedTuple):
+    bias: Tensor  # added to the scores: [rows, 1, seq_len, seq_len], or if banded [rows * blocks, 1, block, 3 * block]
+    banded: bool  # each block of LOCAL_RADIUS queries meets only its own keys and those of the blocks beside it
+
+
+class Window(NamedTuple):
+    """What FlashAttention takes instead of a mask."""
+
+    sequences: Sequences
+    radius: int
 
 
 class View(NamedTuple):
     """What the layers of one kind, global or local, know about a batch's positions."""
 
-    mask: Tensor  # added to the scores: [rows, 1, seq_len, seq_len], or if banded [rows * blocks, 1, block, 3 * block]
-    banded: bool  # each block of LOCAL_RADIUS queries meets only its own keys and those of the blocks beside it
+    visible: Mask | Window
     rotation: tuple[Tensor, Tensor] | None  # cos and sin, [rows, seq_len, 1, head_size / 2]
 
 
-def make_view(positions: Tensor, settings: ModelSettings, local: bool, dtype: torch.dtype) -> View:
+def make_view(
+    positions: Tensor, settings: ModelSettings, local: bool, dtype: torch.dtype, sequences: Sequences | None = None
+) -> View:
+    """With `sequences`, attention is FlashAttention. Without, it is SDPA under a mask."""
+    radius = LOCAL_RADIUS if local else NO_WINDOW
+    visible = Window(sequences, radius) if sequences else _make_mask(positions, local, dtype)
+    if not settings.modern:
+        return View(visible, None)
+    # Not a buffer: the engine would cast it to 16 bits, too coarse for angles.
+    exponents = torch.arange(0, settings.head_size, 2, device=positions.device) / settings.head_size
+    angles = positions[:, :, None, None] / (settings.local_rope_base if local else settings.rope_base) ** exponents
+    return View(visible, (angles.cos().to(dtype), angles.sin().to(dtype)))
+
+
+def _make_mask(positions: Tensor, local: bool, dtype: torch.dtype) -> Mask:
     banded = local and positions.shape[1] >= BANDED_FROM
     queries = keys = (positions == 0).cumsum(dim=1)  # the number of each token's sequence
     if banded:
@@ -31,13 +56,7 @@ def make_view(positions: Tensor, settings: ModelSettings, local: bool, dtype: to
     if local:
         shift = LOCAL_RADIUS if banded else 0
         visible = visible.triu(shift - LOCAL_RADIUS).tril(shift + LOCAL_RADIUS)
-    mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, float("-inf"))[:, None]
-    if not settings.modern:
-        return View(mask, banded, None)
-    # Not a buffer: the engine would cast it to 16 bits, too coarse for angles.
-    exponents = torch.arange(0, settings.head_size, 2, device=positions.device) / settings.head_size
-    angles = positions[:, :, None, None] / (settings.local_rope_base if local else settings.rope_base) ** exponents
-    return View(mask, banded, (angles.cos().to(dtype), angles.sin().to(dtype)))
+    return Mask(widened(torch.zeros_like(visible, dtype=dtype)).masked_fill_(~visible, float("-inf"))[:, None], banded)
 
 
 def pick(x: Tensor, places: Tensor | None) -> Tensor:
@@ -57,19 +76,21 @@ class Attention(nn.Module):
         query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)  # [rows, seq, heads, size]
         if view.rotation is not None:
             query, key = _rotate(query, *view.rotation), _rotate(key, *view.rotation)
-        if view.banded:
-            query, key, value = _blocks(query), _bands(key), _bands(value)
-        mixed = self._mix(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), view.mask)
-        mixed = mixed.transpose(1, 2).reshape(len(x), -1, x.shape[2])[:, : x.shape[1]]
-        return cast(Tensor, self.out(pick(mixed, places)))
+        if isinstance(view.visible, Window):
+            mixed = flash_attention(query, key, value, *view.visible, self.dropout.rate)
+        else:
+            if view.visible.banded:
+                query, key, value = _blocks(query), _bands(key), _bands(value)
+            heads_first = (part.transpose(1, 2) for part in (query, key, value))
+            mixed = self._mix(view.visible.bias, *heads_first).transpose(1, 2)
+        return cast(Tensor, self.out(pick(mixed.reshape(len(x), -1, x.shape[2])[:, : x.shape[1]], places)))
 
-    def _mix(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-        if query.is_cpu and (self.dropout.active or (query.dtype == torch.bfloat16 and key.shape[2] <= _FEW_KEYS)):
-            # On a CPU, SDPA has no fused kernel with dropout, and its bf16 backward pass is slow.
+    def _mix(self, mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key = widened(query), widened(key)  # scores that are rounded to 16 bits spoil the gradient
+        if query.is_cpu and self.dropout.rate:  # on a CPU, SDPA has no fused kernel with dropout
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
-            return cast(Tensor, self.dropout(scores.add_(mask).softmax(dim=-1)) @ value)
-        dropout = self.dropout.p if self.training else 0.0
-        return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=dropout)
+            return cast(Tensor, self.dropout(scores.add_(mask).softmax(dim=-1).to(value.dtype)) @ value)
+        return F.scaled_dot_product_attention(query, key, widened(value), mask, self.dropout.rate).to(value.dtype)
 
 
 def _blocks(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from .attention import Attention, View, make_view, pick
+from .flash import find_sequences
 from .layers import Dropout, Norm, Table
 from .settings import Checkpointing, ModelSettings
 
@@ -82,7 +83,9 @@ class Layer(nn.Module):
 
     def _compute(self, x: Tensor, view: View, places: Tensor | None) -> Tensor:
         if self.pre_norm:
-            x = pick(x, places) + self.dropout(self.attention(self.attention_norm(x), view, places))
+            # Nothing bounds this stream: ModernBERT-base's reaches 40,000, and fp16 ends at 65,504.
+            residual = pick(x.float() if x.dtype == torch.float16 else x, places)
+            x = residual + self.dropout(self.attention(self.attention_norm(x), view, places))
             return cast(Tensor, x + self.feed_forward(self.feed_forward_norm(x)))
         x = self.attention_norm(pick(x, places) + self.dropout(self.attention(x, view, places)))
         return cast(Tensor, self.feed_forward_norm(x + self.feed_forward(x)))
@@ -98,15 +101,22 @@ class Encoder(nn.Module):
         self.final_norm = Norm(settings) if settings.pre_norm else nn.Identity()
 
     def forward(
-        self, input_ids: Tensor, positions: Tensor, segments: Tensor | None = None, places: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        segments: Tensor | None = None,
+        places: Tensor | None = None,
+        sequence_count: Tensor | None = None,
     ) -> Tensor:
         """Inputs are [rows, seq_len], and a position of 0 starts a new sequence.
 
-        With `places` [rows, slots], the last layer computes and returns only those.
+        With `places` [rows, slots], the last layer computes and returns only those. With `sequence_count`, from
+        `count_sequences` on the host, attention is FlashAttention.
         """
         x = self.embeddings(input_ids, positions, segments)  # [rows, seq_len, hidden]
         locality = [self.settings.is_local(index) for index in range(len(self.layers))]
-        views = {local: make_view(positions, self.settings, local, x.dtype) for local in set(locality)}
+        sequences = None if sequence_count is None else find_sequences(positions, sequence_count)
+        views = {local: make_view(positions, self.settings, local, x.dtype, sequences) for local in set(locality)}
         for layer, local in zip(self.layers, locality, strict=True):
             wanted = places if layer is self.layers[-1] else None
             x = layer(x, views[local], wanted, self.gradient_checkpointing if self.training else "none")

@@ -17,8 +17,10 @@ class Norm(nn.LayerNorm):
         super().__init__(settings.hidden, eps=settings.eps, bias=not settings.modern)
 
     def forward(self, x: Tensor) -> Tensor:
-        bias = None if self.bias is None else _widened(self.bias)
-        return F.layer_norm(_widened(x), self.normalized_shape, _widened(self.weight), bias, self.eps).to(x.dtype)
+        """The result has the weights' type, also where `x` is an fp32 residual stream."""
+        x = widened(x)
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        return F.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), bias, self.eps).to(self.weight.dtype)
 
 
 class Table(nn.Embedding):
@@ -31,11 +33,11 @@ class Table(nn.Embedding):
 
 class Dropout(nn.Dropout):
     @property
-    def active(self) -> bool:
-        return self.training and self.p > 0
+    def rate(self) -> float:
+        return self.p if self.training else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (x.is_cpu and self.active) or torch.compiler.is_compiling():
+        if not (x.is_cpu and self.rate) or torch.compiler.is_compiling():
             return F.dropout(x, self.p, self.training)
         # torch draws one element at a time, ten times slower. Its seed still decides, so recomputation repeats.
         words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
@@ -45,5 +47,6 @@ class Dropout(nn.Dropout):
         return (x * kept).mul_(2**16 / (2**16 - dropped))
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
+    """As fp32 on a CPU. The CUDA kernels widen their operands themselves."""
     return x.float() if x.is_cpu else x

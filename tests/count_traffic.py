@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bertforge.launcher.cli import main
-from bertforge.train.engine import Engine
+from bertforge.train.engine.engine import Engine
 
 MICRO_BATCHES = {2: 1, 3: 4, 4: 16}  # by step
 

@@ -105,16 +105,17 @@ def during_step(step, action, rank=0):
 
 
 def _during_step(step, action, rank, ranks):
-    from bertforge.train.engine import Engine
+    from bertforge.train.engine.engine import Engine
 
-    update = Engine.update
+    accumulate = Engine.accumulate
 
-    def faulty(engine, now):
+    def faulty(engine, batch, now):
+        scores = accumulate(engine, batch, now)
         if (now, ranks.rank) == (step, rank):
             action()
-        return update(engine, now)
+        return scores
 
-    Engine.update = faulty
+    Engine.accumulate = faulty
 
 
 def signal_at(step, number=signal.SIGTERM, rank=0):

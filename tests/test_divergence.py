@@ -13,7 +13,7 @@ from support import attempt, checkpoints, during_step, metrics, refused, signal_
 
 from bertforge.data.rows import Rows
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.engine import Engine
+from bertforge.train.engine.engine import Engine
 from bertforge.train.progress import Progress, Rollback, rows_of_step
 
 CHANGES = "checkpoint.every=3 divergence.patience=3"
@@ -88,12 +88,13 @@ def test_rollbacks_are_bounded_and_end_in_a_diagnosis(tmp_path, corpus):
 def ruin_the_weights_once(step, ranks):
     update, done = Engine.update, []
 
-    def faulty(engine, now):
-        result = update(engine, now)
+    def faulty(engine, now, *values):
+        result = update(engine, now, *values)
         if now == step and not done:
             done.append(now)
-            engine.zero.single_partition_of_fp32_groups[1].data.fill_(math.inf)
-            engine.model.mlm.norm.weight.data.fill_(math.inf)
+            vectors = engine.zero.partitions[0]
+            vectors.master.data.fill_(math.inf)
+            vectors.weights.fill_(math.inf)
         return result
 
     Engine.update = faulty

@@ -13,7 +13,7 @@ from bertforge.launcher import devices
 from bertforge.launcher.doctor import Plan, examine
 from bertforge.launcher.recipe import load_settings
 from bertforge.train import footprint
-from bertforge.train.engine import Engine, new_model
+from bertforge.train.engine.engine import Engine, new_model
 from bertforge.train.loss import summed_loss
 
 
@@ -47,7 +47,7 @@ def test_each_problem_is_named(tmp_path, corpus):
     status, output = on_ranks(partial(with_a_faulty_engine_and_no_v100_code, plan), 2)
     failed = dict.fromkeys(("gradients", "corpus", "disk", "gpu", "memory"), "FAIL")
     assert status == 1 and verdicts(output) == {"versions": "ok", **failed}
-    assert "make setup GPU=v100" in output and "train.micro_batch" in output
+    assert "make setup CUDA=12" in output and "train.micro_batch" in output
 
 
 def test_changed_settings_are_found_before_queueing(corpus, reference):

@@ -9,7 +9,7 @@ from support import metrics, on_ranks, rows_of, small, train
 from torch.nn import functional as F
 
 from bertforge.data.stream import share
-from bertforge.train.engine import Engine, new_model
+from bertforge.train.engine.engine import Engine, new_model
 from bertforge.train.schedule import learning_rate
 
 
@@ -53,11 +53,12 @@ def compare_with_plain_pytorch(settings, corpus, ranks):
             group["lr"] = learning_rate(settings, step)
         adam.step()
         adam.zero_grad()
-        assert engine.update(step).grad_norm == pytest.approx(norm.item(), rel=1e-5) and norm > 0.1
+        assert engine.update(step)[0].grad_norm == pytest.approx(norm.item(), rel=1e-5) and norm > 0.1
+        engine.exchange.finish()
         torch.testing.assert_close(engine.model.state_dict(), plain.state_dict(), atol=1e-5, rtol=0)
         torch.testing.assert_close(whole(safe_get_full_fp32_param, engine.model), whole(torch.clone, plain))
-    assert engine.deepspeed.zero_optimization_stage() == 2
-    assert engine.zero.dp_process_group is torch.distributed.group.WORLD  # which has our timeout
+    assert engine.zero.deepspeed.zero_optimization_stage() == 2
+    assert engine.zero.deepspeed.optimizer.dp_process_group is torch.distributed.group.WORLD  # which has our timeout
 
 
 @pytest.mark.parametrize("checkpointing", ["none", "full"])
@@ -81,11 +82,8 @@ def sum_1024_equal_micro_batches(settings, corpus, ranks):
         assert (gradient - expected).norm() < 0.02 * expected.norm(), name
 
 
-@pytest.mark.parametrize("bucket", [50_000_000, 5_000], ids=["one bucket", "tensors larger than a bucket"])
-def test_a_gradient_summed_over_1024_bf16_micro_batches_is_right(tmp_path, corpus, bucket):
-    config = tmp_path / "ds.json"
-    config.write_text(f'{{"zero_optimization": {{"reduce_bucket_size": {bucket}}}}}')
-    settings = small(corpus, tmp_path, f"model.layers=1 train.deepspeed_config={config}")
+def test_a_gradient_summed_over_1024_bf16_micro_batches_is_right(tmp_path, corpus):
+    settings = small(corpus, tmp_path, "model.layers=1")
     outcome = on_ranks(partial(sum_1024_equal_micro_batches, settings, corpus), 2)
     assert outcome.status == 0, outcome.output
 

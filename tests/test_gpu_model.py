@@ -8,8 +8,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bertforge.data.batch import Batch
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.compiling import compile_model
-from bertforge.train.engine import new_model
+from bertforge.train.engine.compiling import compile_model
+from bertforge.train.engine.engine import new_model
 from bertforge.train.loss import summed_loss
 from bertforge.train.ranks import Ranks
 

@@ -11,7 +11,7 @@ from bertforge.data.batch import Batch
 from bertforge.launcher.recipe import load_settings
 from bertforge.train import footprint
 from bertforge.train.checkpoint import WEIGHTS
-from bertforge.train.engine import Engine, new_model
+from bertforge.train.engine.engine import Engine, new_model
 from bertforge.train.self_test import gradient_error
 
 pytestmark = pytest.mark.gpu

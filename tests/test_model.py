@@ -81,7 +81,7 @@ def test_banded_local_attention_is_the_same_attention_for_fewer_keys(monkeypatch
 
     def run():
         hidden = model.encoder(input_ids, positions)
-        keys = attention.make_view(positions, model.settings, True, torch.float32).mask.shape[-1]
+        keys = attention.make_view(positions, model.settings, True, torch.float32).visible.bias.shape[-1]
         return keys, (hidden, torch.autograd.grad(hidden.sin().mean(), list(model.encoder.parameters())))
 
     banded_keys, banded = run()

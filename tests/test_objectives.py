@@ -226,7 +226,7 @@ def test_what_cannot_give_pairs_is_refused(tmp_path, other_corpus, tokenizer):
 
 
 def keep_step_3(path, ranks):
-    from bertforge.train.engine import Engine
+    from bertforge.train.engine.engine import Engine
 
     accumulate = Engine.accumulate
 

@@ -9,7 +9,7 @@ from support import assert_identical_runs, attempt, checkpoints, metrics, refuse
 from bertforge.data.errors import UserError
 from bertforge.launcher.recipe import load_settings
 from bertforge.train.divergence import advance
-from bertforge.train.engine import Update
+from bertforge.train.engine.engine import Update
 from bertforge.train.footprint import micro_batch
 from bertforge.train.progress import Progress
 from bertforge.train.schedule import learning_rate, tokens_through

@@ -10,7 +10,7 @@ from support import assert_identical_runs, checkpoints, metrics, signal_at, smal
 from bertforge.data.errors import UserError
 from bertforge.data.masking import NO_LABEL
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.engine import Engine
+from bertforge.train.engine.engine import Engine
 from bertforge.train.schedule import rows_through, steps_for
 from bertforge.train.settings import TrainSettings
 

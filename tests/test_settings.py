@@ -7,7 +7,7 @@ from support import ROOT
 from bertforge.data.errors import UserError
 from bertforge.launcher.recipe import load_settings, names_in, setting_names
 from bertforge.tasks.settings import FinetuneSettings
-from bertforge.train.ds_config import deepspeed_config
+from bertforge.train.engine.config import deepspeed_config
 from bertforge.train.hardware import choose_precision, gpu_precisions, peak_flops, require_support
 from bertforge.train.schedule import learning_rate
 
@@ -71,7 +71,7 @@ def test_a_torch_build_without_code_for_the_gpu_is_refused():
     for capability in ((8, 0), (8, 9), (13, 0)):
         require_support("GPU", capability, newer)
     require_support("V100", (7, 0), ["sm_70", *newer])
-    with pytest.raises(UserError, match="make setup GPU=v100"):
+    with pytest.raises(UserError, match="make setup CUDA=12"):
         require_support("V100", (7, 0), newer)
 
 
@@ -87,10 +87,23 @@ def filled(tmp_path, config):
 
 
 def test_a_deepspeed_config_that_agrees_is_filled_in(tmp_path):
-    given = {"train_batch_size": 4096, "gradient_clipping": "auto", "zero_optimization": {"reduce_bucket_size": 9}}
-    config = filled(tmp_path, given)
-    assert config["zero_optimization"] == {"reduce_bucket_size": 9, "stage": 2}
-    assert config["gradient_clipping"] == 1 and config["bf16"]["enabled"]
+    config, remark = filled(
+        tmp_path, {"train_batch_size": 4096, "gradient_clipping": "auto", "fp16": {"hysteresis": 9}}
+    )
+    assert config["fp16"] == {"hysteresis": 9, "enabled": False} and config["zero_optimization"]["stage"] == 2
+    assert config["gradient_clipping"] == 1 and config["bf16"]["enabled"] and remark is None
+
+
+def test_deepspeed_entries_without_an_effect_are_named_and_not_passed_on(tmp_path):
+    given = {"zero_optimization": {"stage": 2, "overlap_comm": True}, "bf16": {"bf16_optimizer_states": True}, "x": 1}
+    config, remark = filled(tmp_path, given)
+    assert remark.endswith("removed: zero_optimization.overlap_comm, bf16.bf16_optimizer_states, x.")
+    assert config == filled(tmp_path, {}).values
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "fp32"])
+def test_every_shipped_deepspeed_entry_has_an_effect(precision):
+    assert deepspeed_config(load_settings("base", []), precision, 8, 64).remark is None
 
 
 @pytest.mark.parametrize(

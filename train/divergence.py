@@ -11,9 +11,9 @@ from ..data.files import set_aside
 from ..data.masking import NO_LABEL
 from ..data.mixture import Mixture
 from .checkpoint import Checkpoint, list_checkpoints
-from .compiling import uncompiled
 from .display import say
-from .engine import Engine, Update
+from .engine.compiling import uncompiled
+from .engine.engine import Engine, Update
 from .lock import RunLock
 from .loss import summed_loss
 from .progress import Progress, Rollback, read_rollbacks, write_rollbacks
@@ -58,7 +58,7 @@ def diagnose(engine: Engine, mixture: Mixture, batch: Batch, rows: range, progre
     worst = int(losses.nan_to_num(nan=math.inf).argmax())
     text = mixture.first.tokenizer().decode(batch.input_ids[worst, :30].tolist(), skip_special_tokens=False)
     report = (
-        f"  rank {ranks.rank} on {ranks.hosts[ranks.rank]}, rows {rows[0]} to {rows[-1]}: "
+        f"  {ranks.name(ranks.rank)}, rows {rows[0]} to {rows[-1]}: "
         f"{'finite' if finite else 'non-finite'} gradient; row {rows[worst]} has loss {losses[worst]:.4g}: {text!r}"
     )
     suspects = sorted(ranks.gather((finite, -float(losses[worst].nan_to_num(nan=math.inf)), report)))
@@ -76,11 +76,9 @@ def diagnose(engine: Engine, mixture: Mixture, batch: Batch, rows: range, progre
 @uncompiled
 def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
     """Each row's mean loss, and whether this rank's gradient is finite. ZeRO sees none of it."""
-    model = engine.model
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    trained = [parameter for parameter in engine.model.parameters() if parameter.requires_grad]
     losses, finite = [], True
-    for micro in engine.split(batch.to(engine.ranks.device)):
-        logits, pairs = model(*micro.inputs)
+    for (logits, pairs), micro in map(engine.forward, engine.split(batch)):
         sums = torch.stack([summed_loss(*row) for row in zip(logits.split(1), micro.labels.split(1), strict=True)])
         means = sums / (micro.labels != NO_LABEL).sum(dim=1).clamp(min=1)
         loss = means.mean() + (0 if pairs is None else summed_loss(pairs, micro.pair_labels) / len(means))

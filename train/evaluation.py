@@ -11,9 +11,10 @@ from ..data.mixture import Mixture
 from ..data.rows import Rows
 from ..data.settings import PairTask
 from ..data.stream import share
+from ..model.heads import Logits
 from . import watchdog
-from .compiling import uncompiled
-from .engine import Engine
+from .engine.compiling import uncompiled
+from .engine.engine import Engine
 from .loss import label_counts, summed_loss, summed_scores
 
 SAMPLE_ROWS = 4
@@ -35,8 +36,8 @@ def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
     loss, correct, masked = torch.zeros(3, dtype=torch.float64, device=ranks.device)
     samples: list[str] = []
     model.eval()
-    for batch in _own_batches(engine, mixture, seq_len, "none"):
-        logits = model(*batch.inputs).tokens
+    engine.exchange.finish()
+    for (logits, _), batch in _own_batches(engine, mixture, seq_len, "none"):
         guesses = logits.argmax(dim=-1)
         loss += summed_loss(logits, batch.labels)
         correct += (guesses == batch.labels).sum()
@@ -52,18 +53,19 @@ def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
 def _score_pairs(engine: Engine, mixture: Mixture, seq_len: int) -> tuple[float, float] | None:
     """On rows of their own, so that the held-out loss compares with that of runs without pairs."""
     sums = torch.zeros(6, dtype=torch.float64, device=engine.ranks.device)
-    for batch in _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task):
-        sums += torch.cat((summed_scores(engine.model(*batch.inputs), batch), label_counts(batch)))
+    for logits, batch in _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task):
+        sums += torch.cat((summed_scores(logits, batch), label_counts(batch)))
     _, loss, right, _, pairs, _ = engine.ranks.sum(*sums)
     return (loss / pairs, right / pairs) if pairs else None
 
 
-def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[Batch]:
+def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[tuple[Logits, Batch]]:
+    """This rank's held-out rows, with the model's predictions."""
     settings, ranks = engine.settings, engine.ranks
     rows, stride = Rows.held_out(mixture, seq_len, pair_task), settings.rows_at(seq_len, engine.micro_batch)
     mine = share(range(min(settings.eval.rows, rows.per_epoch)), ranks.rank, ranks.size)
     for start in range(0, len(mine), stride):
-        yield rows.batch(mine[start : start + stride]).to(ranks.device)
+        yield engine.forward(rows.batch(mine[start : start + stride]))
         watchdog.beat()
 
 

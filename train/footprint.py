@@ -10,7 +10,7 @@ from .ranks import Ranks
 from .settings import Precision, Settings
 
 CHECKPOINT_BYTES_PER_PARAMETER = 12
-OVERHEAD_BYTES = 1.5e9  # CUDA's context, NCCL's buffers and ZeRO's buckets
+OVERHEAD_BYTES = 1.5e9  # CUDA's context, NCCL's buffers and the blocks in flight
 USABLE_SHARE = 0.75  # leaves room for fragments, and for what the estimate misses
 # Tokens in a micro-batch, beyond which it is no faster.
 CPU_TOKENS, GPU_TOKENS = 2**11, 2**16
@@ -28,34 +28,43 @@ def disk_bytes(settings: Settings, parameters: int) -> int:
     return parameters * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
 
 
-def activation_bytes(settings: Settings, vocab_size: int, precision: Precision, rows: int, length: int) -> float:
+def activation_bytes(
+    settings: Settings, vocab_size: int, precision: Precision, rows: int, length: int, flash: bool = False
+) -> float:
     """What the backward pass of one micro-batch keeps, uncompiled, with an attention kernel that stores no scores."""
     model = settings.model
     up = 2 * model.intermediate if model.modern else model.intermediate
-    whole = (10 if model.modern else 8) * model.hidden + 2 * up
-    if model.modern and length >= BANDED_FROM:
+    residual = model.hidden * (2 if model.pre_norm and precision == "fp16" else 1)  # which is then fp32
+    whole = (8 if model.modern else 6) * model.hidden + 2 * residual + 2 * up
+    if model.modern and length >= BANDED_FROM and not flash:
         whole += 2 * model.hidden  # two layers in three keep their keys and values three times
     layers = {
         "none": model.layers * whole,
-        "selective": model.layers * (6 * model.hidden + up) + whole,
-        "full": model.layers * model.hidden + whole,
+        "selective": model.layers * (5 * model.hidden + residual + up) + whole,
+        "full": model.layers * residual + whole,
     }[settings.train.gradient_checkpointing]
-    return rows * length * (layers + 2 * length + _logits(settings, vocab_size)) * width(precision)
+    masks = 0 if flash else 2 * length
+    return rows * length * (layers + masks + _logits(settings, vocab_size)) * width(precision)
 
 
-def device_bytes(settings: Settings, vocab_size: int, precision: Precision, ranks: int, rows: int) -> float:
+def device_bytes(
+    settings: Settings, vocab_size: int, precision: Precision, ranks: int, rows: int, flash: bool = False
+) -> float:
     # Whole on each rank: the weights and the fp32 gradient sum. Shared out: master weights, moments, gradient.
-    states = count_parameters(settings, vocab_size) * (width(precision) + 4 + 16 / ranks)
+    shared_out = 16 / ranks if ranks > 1 else 12  # a lone rank's gradient is that sum
+    states = count_parameters(settings, vocab_size) * (width(precision) + 4 + shared_out)
 
     def passing(length: int) -> float:
         count = settings.rows_at(length, rows)
         logit_gradients = count * length * _logits(settings, vocab_size) * width(precision)
-        return activation_bytes(settings, vocab_size, precision, count, length) + logit_gradients
+        return activation_bytes(settings, vocab_size, precision, count, length, flash) + logit_gradients
 
     return states + max(passing(phase.seq_len) for phase in settings.phases()) + OVERHEAD_BYTES
 
 
-def micro_batch(settings: Settings, vocab_size: int, precision: Precision, ranks: int, gpu_bytes: int | None) -> int:
+def micro_batch(
+    settings: Settings, vocab_size: int, precision: Precision, ranks: int, gpu_bytes: int | None, flash: bool = False
+) -> int:
     """The setting, or for `auto` the most rows that are worth it and fit. `gpu_bytes` is None on a CPU."""
     if settings.train.micro_batch != "auto":
         return settings.train.micro_batch
@@ -64,18 +73,15 @@ def micro_batch(settings: Settings, vocab_size: int, precision: Precision, ranks
         math.ceil(phase.global_batch / ranks) * math.ceil(phase.seq_len / settings.data.seq_len)
         for phase in settings.phases()
     )
-    rows = min(worth_it, max(shares))
-    while (
-        gpu_bytes and rows > 1 and device_bytes(settings, vocab_size, precision, ranks, rows) > USABLE_SHARE * gpu_bytes
-    ):
+    rows, room = min(worth_it, max(shares)), USABLE_SHARE * (gpu_bytes or math.inf)
+    while rows > 1 and device_bytes(settings, vocab_size, precision, ranks, rows, flash) > room:
         rows = math.ceil(rows / 2)
     return rows
 
 
-def agree_on_micro_batch(settings: Settings, vocab_size: int, precision: Precision, ranks: Ranks) -> int:
-    """By the free memory of the job's fullest GPU."""
-    free = min(ranks.gather(torch.cuda.mem_get_info(ranks.device)[0])) if ranks.device.type == "cuda" else None
-    return micro_batch(settings, vocab_size, precision, ranks.size, free)
+def least_free_memory(ranks: Ranks) -> int | None:
+    """That of the job's fullest GPU, or None on CPUs."""
+    return min(ranks.gather(torch.cuda.mem_get_info(ranks.device)[0])) if ranks.device.type == "cuda" else None
 
 
 def width(precision: Precision) -> int:

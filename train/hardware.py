@@ -8,8 +8,14 @@ from typing import Literal
 import torch
 
 from ..data.errors import UserError
+from ..model.flash import supports_flash
 from .ranks import Ranks
-from .settings import Precision
+from .settings import Precision, Settings
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+# Three signs keep pip from being content with a build for CPUs.
+INSTALL_CUDA_12 = "In the checkout, run: make setup CUDA=12   (elsewhere: pip install torch===2.10.0)"
+OUT_OF_MEMORY_ADVICE = "Lower train.micro_batch, or set train.gradient_checkpointing to selective or full, and resume."
 
 # Dense 16-bit tensor-core TFLOP/s from NVIDIA's data sheets. The first name that matches counts.
 _PEAK_TFLOPS = {
@@ -39,9 +45,7 @@ def require_support(name: str, capability: tuple[int, int], architectures: list[
         # Binary code runs within its generation; PTX is compiled on the spot for any later one.
         if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
             return
-    way_out = "Install a CUDA build of torch that has it."
-    if capability == (7, 0):
-        way_out = "In the checkout, run: make setup GPU=v100   (elsewhere: pip install torch==2.10.0)"
+    way_out = INSTALL_CUDA_12 if capability == (7, 0) else "Install a CUDA build of torch that has it."
     raise UserError(f"torch {torch.__version__} has no code for {name} (sm_{capability[0]}{capability[1]}). {way_out}")
 
 
@@ -73,6 +77,17 @@ def agree_on_precision(asked: Literal["auto", Precision], ranks: Ranks) -> Preci
     if asked != "auto" and ranks.device.type == "cpu":
         return asked  # a CPU emulates any, which serves for rehearsals
     return choose_precision(asked, ranks.gather(native_precisions(ranks.device)))
+
+
+def uses_flash(settings: Settings, precision: Precision, capability: tuple[int, int]) -> bool:
+    return settings.train.flash_attention and supports_flash(capability, DTYPES[precision], settings.model.head_size)
+
+
+def agree_on_flash(settings: Settings, precision: Precision, ranks: Ranks) -> bool:
+    """Whether every device of the job can run FlashAttention, and is allowed to."""
+    if ranks.device.type != "cuda":
+        return False
+    return uses_flash(settings, precision, min(ranks.gather(torch.cuda.get_device_capability(ranks.device))))
 
 
 def peak_flops(name: str, precision: Precision) -> float | None:

@@ -11,10 +11,13 @@ from ..data.rows import Rows
 from . import watchdog
 from .display import abbreviated, say
 from .divergence import Diverged, roll_back
-from .ds_config import deepspeed_config
-from .engine import Engine, new_model
-from .footprint import agree_on_micro_batch
-from .hardware import agree_on_precision, device_name
+from .engine.config import deepspeed_config
+from .engine.engine import Engine, new_model
+from .engine.rehearsal import rehearse
+from .engine.state import restore
+from .footprint import least_free_memory, micro_batch
+from .hardware import agree_on_flash, agree_on_precision, device_name
+from .health import measure_network
 from .lock import RunLock
 from .loop import Job, train
 from .progress import Progress, read_rollbacks
@@ -23,7 +26,6 @@ from .resume import Importer, open_run, require_work_for_all
 from .run_dir import RunDir
 from .schedule import phase_rows, rows_through
 from .settings import Settings
-from .state import restore
 
 
 def run_job(
@@ -32,8 +34,11 @@ def run_job(
     mixture = open_mixture(settings.data.corpus)
     require_work_for_all(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
-    micro_batch = agree_on_micro_batch(settings, mixture.vocabulary.size, precision, ranks)
-    deepspeed_config(settings, precision, ranks.size, micro_batch)  # refused, if at all, before anything is written
+    flash = agree_on_flash(settings, precision, ranks)
+    size = partial(micro_batch, settings, mixture.vocabulary.size, precision, ranks.size, least_free_memory(ranks))
+    # The file is refused, if at all, before anything is written.
+    if remark := deepspeed_config(settings, precision, ranks.size, size(flash)).remark:
+        ranks.say(remark)
     began = time.perf_counter()
     checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock, importer))
     if checkpoint and checkpoint.step == settings.train.steps:
@@ -42,8 +47,11 @@ def run_job(
 
     with torch.device("meta"):  # `restore` supplies the weights
         model = new_model(settings, mixture.vocabulary.size)
-    engine = Engine(model.to_empty(device=ranks.device), settings, precision, ranks, micro_batch)
+    engine = Engine(model.to_empty(device=ranks.device), settings, precision, ranks, size(flash))
     progress = restore(engine, checkpoint)
+    if ranks.nodes > 1:
+        ranks.say(f"Network   {measure_network(ranks).report}")
+    rehearse(engine, mixture, flash, size)
     if ranks.is_leader:
         _introduce(engine, mixture, progress, time.perf_counter() - began)
     job = Job(engine, mixture, lock, stop_asked)
@@ -80,6 +88,7 @@ def _introduce(engine: Engine, mixture: Mixture, start: Progress, seconds: float
         f"{f', from {model.init_from}' if model.init_from else ''}\n"
         f"Engine    DeepSpeed ZeRO-2, {engine.precision}, {ranks.size} x {device_name(ranks.device)}, "
         f"micro-batches of {engine.micro_batch} rows\n"
+        f"Kernels   {engine.kernels}\n"
         f"{corpora}{training}"
         f"Run       {settings.run.dir}{f', resuming after step {step}' if step else ''}, ready in {seconds:.1f} s\n"
         f"Watch     tensorboard --logdir {RunDir(settings.run.dir).tensorboard}"

@@ -12,15 +12,16 @@ from ..data.stream import StepStream, load, share
 from . import watchdog
 from .checkpoint import Record, write_checkpoint
 from .divergence import Diverged, advance, diagnose, has_diverged
-from .engine import Engine
+from .engine.engine import Engine
+from .engine.state import gather_parts
 from .evaluation import evaluate
 from .lock import RunLock
 from .monitor import Monitor
+from .profiling import traced
 from .progress import Progress, Rollback, rows_of_step
 from .run_dir import RunDir
 from .schedule import mask_rate
 from .settings import falls_on
-from .state import gather_parts
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,18 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
         for phase in settings.phases()
     }
     batches = load(StepStream(steps, batch_of), settings.data.workers, ranks.device.type == "cuda")
+    if settings.train.profile and ranks.is_leader:
+        batches = traced(batches, steps, RunDir(settings.run.dir).profile)
     progress, saved_at = start, time.monotonic()
     with closing(batches), closing(Monitor(engine, start, job.lock)) as monitor:
         if settings.model.init_from and not start.step and (scores := evaluate(engine, mixture, 0)):
             monitor.evaluation(0, scores)
         for step, batch in zip(steps, monitor.timed(batches), strict=False):
             own_scores = engine.accumulate(batch, step)
-            update = engine.update(step)
-
             # Signals and clocks differ between ranks, so what they call for is agreed here.
             overdue = 0 < settings.checkpoint.minutes * 60 <= time.monotonic() - saved_at
-            tokens, stopping, save_due, loss, *pairs = ranks.sum(
-                batch.lengths.sum(), job.stop_asked(), overdue, *own_scores
+            update, (tokens, stopping, save_due, loss, *pairs) = engine.update(
+                step, batch.lengths.sum(), job.stop_asked(), overdue, *own_scores
             )
             watchdog.beat()
             progress = advance(progress, settings, loss, update, int(tokens), rows_of(step).stop)
@@ -93,7 +94,7 @@ def _save(job: Job, progress: Progress) -> None:
         tokenizer=job.mixture.vocabulary,
         precision=engine.precision,
         ranks=engine.ranks.size,
-        loss_scaler=engine.scaler_state(),
+        loss_scaler=engine.zero.scaler_state(),
     )
     parts = gather_parts(engine)
 

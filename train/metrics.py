@@ -35,6 +35,7 @@ _TAGS = {
     "mfu": "speed/mfu",
     "memory_gb": "speed/memory_gb",
     "data_wait": "speed/data_wait",
+    "exchange_wait": "speed/exchange_wait",
 }
 
 

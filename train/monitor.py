@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from ..data.batch import Batch
 from .display import Display, say
-from .engine import Engine, Update
+from .engine.engine import Engine, Update
 from .evaluation import Scores
 from .hardware import device_name, peak_flops, peak_memory
+from .health import STRAGGLER_WINDOW, Work, find_stragglers
 from .lock import RunLock
 from .metrics import MetricsLog
 from .progress import Progress
@@ -26,7 +27,9 @@ class Monitor:
         self._display = Display(progress.step, settings.train.steps, shown=ranks.is_leader)
         peaks = [peak_flops(name, engine.precision) or 0.0 for name in ranks.gather(device_name(ranks.device))]
         self._peak_flops = sum(peaks) if all(peaks) else None
-        self._model = engine.model
+        self._model, self._exchange = engine.model, engine.exchange
+        self._work: list[Work] = []
+        self._stragglers: str | None = None
         self._open_window(progress)
 
     def timed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -35,22 +38,23 @@ class Monitor:
             batch = next(batches, None)
             if batch is None:
                 return
-            self._waited += time.perf_counter() - start
+            self._loading = Work(len(batch.labels), time.perf_counter() - start)
+            self._data_wait += self._loading.seconds
             yield batch
-
-    def say(self, text: str) -> None:
-        if self._ranks.is_leader:
-            say(text)
 
     def step(self, progress: Progress, loss: float, pairs: list[float], update: Update) -> None:
         step = progress.step
         self._display.advance(step)
         phase = self._settings.phase_at(step)
         if step == phase.steps.start > 1:
-            self.say(f"step {step}: phase {phase.number} begins, with {phase.global_batch:,} rows of {phase.seq_len}")
+            self._ranks.say(
+                f"step {step}: phase {phase.number} begins, with {phase.global_batch:,} rows of {phase.seq_len}"
+            )
         if update.skipped:
             cause = f"overflow at loss scale {update.loss_scale:g}" if update.scale_too_high else "non-finite gradient"
-            self.say(f"step {step}: skipped ({cause})")
+            self._ranks.say(f"step {step}: skipped ({cause})")
+        self._exchange_wait += update.wait_seconds
+        self._watch_for_stragglers(step, update)
         if not self._log or (step % self._settings.log.every and step not in (1, self._settings.train.steps)):
             return
         seconds = time.perf_counter() - self._opened
@@ -65,7 +69,8 @@ class Monitor:
             "seq_len": phase.seq_len,
             "tokens_per_s": round(tokens_per_s, 1),
             "memory_gb": round(peak_memory(self._ranks.device) / 1e9, 3),
-            "data_wait": round(self._waited / seconds, 5),
+            "data_wait": round(self._data_wait / seconds, 5),
+            "exchange_wait": round(self._exchange_wait / seconds, 5),
         }
         if self._settings.data.pair_task != "none":
             values["pair_loss"], values["pair_accuracy"] = pairs
@@ -95,12 +100,26 @@ class Monitor:
         if self._log:
             self._log.sync()
         yield
-        self.say(f"step {step}: saved in {time.perf_counter() - start:.1f} s")
+        self._ranks.say(f"step {step}: saved in {time.perf_counter() - start:.1f} s")
 
     def close(self) -> None:
         self._display.close()
         if self._log:
             self._log.close()
 
+    def _watch_for_stragglers(self, step: int, update: Update) -> None:
+        self._work.append(self._loading._replace(seconds=self._loading.seconds + update.compute_seconds))
+        if len(self._work) < STRAGGLER_WINDOW:
+            return
+        self._exchange.finish()
+        found, self._work = find_stragglers(self._ranks.gather(self._work), self._ranks), []
+        if found and found != self._stragglers:
+            self._stragglers = found
+            self._ranks.say(
+                f"step {step}: always the slowest over the last {STRAGGLER_WINDOW} steps, and holding up all other "
+                f"ranks: {found}. Look there for a throttled GPU, another program, or slow reads of the corpus."
+            )
+
     def _open_window(self, progress: Progress) -> None:
-        self._since, self._opened, self._waited = progress, time.perf_counter(), 0.0
+        self._since, self._opened = progress, time.perf_counter()
+        self._data_wait = self._exchange_wait = 0.0

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..data.errors import UserError
+from .display import say
 
 T = TypeVar("T")
 
@@ -25,8 +26,20 @@ class Ranks:
         """The leader alone prints, and writes to the run directory."""
         return self.rank == 0
 
+    @property
+    def nodes(self) -> int:
+        return len(set(self.hosts))
+
+    def name(self, rank: int) -> str:
+        return f"rank {rank} on {self.hosts[rank]}"
+
+    def say(self, text: str) -> None:
+        if self.is_leader:
+            say(text)
+
     def sum(self, *values: Tensor | float) -> list[float]:
-        totals = torch.stack([torch.as_tensor(value, dtype=torch.float64, device=self.device) for value in values])
+        tensors = (torch.as_tensor(value, dtype=torch.float64) for value in values)
+        totals = torch.stack([tensor.to(self.device, non_blocking=True) for tensor in tensors])
         dist.all_reduce(totals)
         return totals.tolist()
 

@@ -47,6 +47,10 @@ class RunDir:
         return self.path / "export"
 
     @property
+    def profile(self) -> Path:
+        return self.path / "profile"
+
+    @property
     def rollbacks(self) -> Path:
         return self.path / "rollbacks.json"
 

@@ -28,6 +28,8 @@ class TrainSettings(BaseModel, extra="forbid", frozen=True):
     precision: Literal["auto", Precision] = "auto"
     gradient_checkpointing: Checkpointing = "none"
     compile: bool | Literal["auto"] = "auto"
+    flash_attention: bool = True
+    profile: bool = False
     deepspeed_config: Path | None = None
     stall_minutes: float = Field(STALL_MINUTES, gt=0, le=1_440)
 
@@ -190,6 +192,8 @@ _FREE_ON_RESUME = (
     "train.precision",
     "train.gradient_checkpointing",
     "train.compile",
+    "train.flash_attention",
+    "train.profile",
     "train.deepspeed_config",
     "train.stall_minutes",
     "checkpoint.",

@@ -7,11 +7,17 @@ import sys
 import threading
 import time
 import traceback
+from datetime import timedelta
 
 _TICK_SECONDS = 0.5
 _LINGER_SECONDS = 3  # the first exit ends the job, and the other ranks have stacks to show
 
 _progressed, _stopped = threading.Event(), threading.Event()
+
+
+def collective_timeout(stall_minutes: float) -> timedelta:
+    """Later than the watchdog, which says more."""
+    return timedelta(minutes=stall_minutes + 5)
 
 
 def beat() -> None:

@@ -1,12 +1,13 @@
 """Fill a DeepSpeed configuration in from the settings, refusing a file that contradicts them."""
 
 import json
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..data.errors import UserError
-from .settings import Precision, Settings
+from ...data.errors import UserError
+from ..settings import Precision, Settings
 
 _NOT_FROM_THE_FILE = {
     "optimizer": "set optimizer.* instead",
@@ -17,9 +18,24 @@ _NOT_FROM_THE_FILE = {
     "activation_checkpointing": "set train.gradient_checkpointing instead",
     "managed_gradient_accumulation": "bertforge decides where a step ends",
 }
+# Only these, and the entries that must agree with the settings, have an effect. The exchange is bertforge's own.
+_PASSED_ON = (
+    "communication_data_type",
+    "fp16.loss_scale",
+    "fp16.initial_scale_power",
+    "fp16.loss_scale_window",
+    "fp16.hysteresis",
+    "fp16.consecutive_hysteresis",
+    "fp16.min_loss_scale",
+)
 
 
-def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro_batch: int) -> dict[str, Any]:
+class Config(NamedTuple):
+    values: dict[str, Any]  # for DeepSpeed
+    remark: str | None  # names the entries of the user's file that have no effect
+
+
+def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro_batch: int) -> Config:
     path, train = settings.train.deepspeed_config, settings.train
     config = (
         _read(path) if path else json.loads((files("bertforge.ds_configs") / f"zero2_{precision}.json").read_text())
@@ -49,9 +65,28 @@ def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro
             )
     if (config["zero_optimization"].get("offload_optimizer") or {}).get("device", "none") != "none":
         raise UserError(f"{path} offloads the optimizer, which bertforge does not support. Remove offload_optimizer.")
-    config.setdefault("timers", {"throughput": {"enabled": False}})  # it waits for the GPU before each micro-batch
+    values: dict[str, Any] = {}
+    ignored = []
+    for name, value in _entries(config):
+        if name in facts or name in _PASSED_ON:
+            block, key = _locate(values, name, path)
+            block[key] = value
+        else:
+            ignored.append(name)
+    values["zero_optimization"]["parameter_alignment"] = True  # compiled kernels copy a weight that is not aligned
+    values["timers"] = {"throughput": {"enabled": False}}  # it waits for the GPU
     # Engine.accumulate ends each step itself. Above 1, DeepSpeed would silently make no update.
-    return {**config, "gradient_accumulation_steps": 1, "train_batch_size": micro_batch * ranks}
+    values |= {"gradient_accumulation_steps": 1, "train_batch_size": micro_batch * ranks}
+    remark = f"These entries of {path} have no effect, and can be removed: {', '.join(ignored)}."
+    return Config(values, remark if ignored else None)
+
+
+def _entries(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{key}", inner) for key, inner in value.items())
+        else:
+            yield name, value
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -8,13 +8,17 @@ from deepspeed.utils import (
 )
 from torch import Tensor
 
-from .checkpoint import MOMENTS, WEIGHTS, Checkpoint
+from ..checkpoint import MOMENTS, WEIGHTS, Checkpoint
+from ..health import require_same_weights
+from ..progress import Progress
 from .engine import Engine, new_model
-from .progress import Progress
 
 
 def gather_parts(engine: Engine) -> dict[str, dict[str, Tensor]]:
     """The fp32 master weights, then each of Adam's moments. All ranks take part; the leader gets them."""
+    engine.exchange.finish()
+    partitions = engine.zero.partitions
+    require_same_weights([part.weights for part in partitions], [part.master for part in partitions], engine.ranks)
     parts: dict[str, dict[str, Tensor]] = {part: {} for part in (WEIGHTS, *MOMENTS)}
     for part, tensors in parts.items():
         for name, parameter in engine.model.named_parameters():
@@ -31,6 +35,7 @@ def gather_parts(engine: Engine) -> dict[str, dict[str, Tensor]]:
 
 def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
     """Each rank takes its partition from the whole tensors, however many saved them. None is the run's start."""
+    engine.exchange.finish()
     if checkpoint:
         record = checkpoint.record()
         weights, progress, scaler = checkpoint.tensors(WEIGHTS), record.progress, record.loss_scaler
@@ -41,7 +46,7 @@ def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
     for name, parameter in trained.items():
         safe_set_full_fp32_param(parameter, weights[name])
 
-    for state in engine.adam.state.values():
+    for state in engine.zero.adam.state.values():
         state["step"].fill_(progress.step - progress.skipped_steps)
         for moment in MOMENTS:
             state[moment].zero_()
@@ -51,6 +56,5 @@ def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
                 if name in trained:  # a branch may give up the pair task
                     safe_set_full_optimizer_state(trained[name], whole, moment)
 
-    for field, first in engine.first_scaler_state.items():
-        setattr(engine.zero.loss_scaler, field, scaler.get(field, first))
+    engine.zero.restore_scaler(scaler)
     return progress

@@ -1,0 +1,36 @@
+"""Compile the model a layer at a time: all layers of a kind share one compilation, so it takes seconds."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import torch
+
+from ...model.heads import PretrainingModel
+from ..loss import LossFunction, summed_loss
+
+# A layer is first, last, local or global. Each compiles for every shape, and without dropout for the self-check.
+_MOST_VERSIONS = 128
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def uncompiled(work: Callable[P, T]) -> Callable[P, T]:
+    """For work too rare to repay a compilation of its own."""
+    return cast(Callable[P, T], torch.compiler.set_stance("force_eager")(work))
+
+
+def set_compiled(model: PretrainingModel, compiled: bool) -> LossFunction:
+    """Returns the loss to use with the model. The compiler runs when a shape is first met."""
+    torch.compiler.reset()
+    torch._dynamo.config.recompile_limit = _MOST_VERSIONS
+    for region in (*model.encoder.layers, model.mlm):
+        vars(region).pop("forward", None)
+        if compiled:  # Module.compile() would take in the hooks that wait for new weights
+            region.forward = _compile(region.forward)
+    return _compile(summed_loss) if compiled else summed_loss
+
+
+def _compile(function: Callable[P, T]) -> Callable[P, T]:
+    # Left to itself, the compiler answers a second shape with slower kernels for any size.
+    return torch.compile(function, dynamic=False, fullgraph=True)

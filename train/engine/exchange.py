@@ -1,0 +1,94 @@
+"""Sum each rank's gradients in fp32, and exchange gradients and weights a block at a time while the model computes.
+
+A block's gradient leaves as soon as the step's last backward pass has finished it. After the update the blocks of
+new weights return in the opposite order, and the next forward pass waits for each only when it gets there. All
+ranks send the same blocks in the same order, however many micro-batches each of them runs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from .background import Background, Stopwatch, Wait
+from .blocks import Block
+from .collectives import Collectives
+from .zero import Partition
+
+
+class Exchange:
+    def __init__(
+        self, blocks: list[Block], partitions: list[Partition], collectives: Collectives, stopwatch: Stopwatch
+    ) -> None:
+        self._blocks, self._partitions, self._collectives, self._stopwatch = blocks, partitions, collectives, stopwatch
+        self._background = Background(partitions[0].weights.device)
+        self._alone = torch.distributed.get_world_size() == 1
+        self._flat_sums = [
+            partition.gradient if self._alone else torch.zeros_like(partition.weights, dtype=torch.float32)
+            for partition in partitions
+        ]
+        self.gradient_sums: dict[nn.Parameter, Tensor] = {}  # of this rank's micro-batches; views of the flat sums
+        for index, (block, partition, flat) in enumerate(zip(blocks, partitions, self._flat_sums, strict=True)):
+            block.first_user.register_forward_pre_hook(partial(self._await_block, index))
+            for weight, offset in zip(block.weights, partition.offsets, strict=True):
+                self.gradient_sums[weight] = flat[offset : offset + weight.numel()].view_as(weight)
+                weight.register_post_accumulate_grad_hook(partial(self._count_gradient, index))
+        self._in_flight: dict[int, Wait] = {}  # by block
+        # Of the backward pass that is running:
+        self._adding = False
+        self._gradients_to_come: list[int] = []
+        self._unsent: list[int] = []
+
+    def backward(self, loss: Tensor, first: bool, last: bool) -> None:
+        """Add a micro-batch's gradient to the sums. The first of a step starts them, and the last sends them."""
+        self._adding = not first
+        self._gradients_to_come = [len(block.weights) for block in self._blocks]
+        self._unsent = list(range(len(self._blocks))) if last and not self._alone else []
+        loss.backward()  # type: ignore[no-untyped-call]
+        for index, unreached in enumerate(self._gradients_to_come):
+            if unreached:
+                self._finish_block(index)
+
+    def share_weights(self) -> None:
+        """Start to give all ranks the shards that each has just updated."""
+        if not self._alone:
+            for index, partition in enumerate(self._partitions):
+                self._in_flight[index] = self.start(partial(self._collectives.all_gather, partition.weights))
+
+    def start(self, collective: Callable[[], object]) -> Wait:
+        """Queue it behind all that is in flight."""
+        wait = self._background.start(collective)
+
+        def timed_wait() -> None:
+            with self._stopwatch.counting("waiting"):
+                wait()
+
+        return timed_wait
+
+    def finish(self) -> None:
+        """Wait for all gradients or weights that are in flight."""
+        for index in list(self._in_flight):
+            self._await_block(index)
+
+    def _await_block(self, index: int, *_: object) -> None:
+        if wait := self._in_flight.pop(index, None):
+            wait()
+
+    def _count_gradient(self, index: int, _: Tensor) -> None:
+        self._gradients_to_come[index] -= 1
+        if not self._gradients_to_come[index]:
+            self._finish_block(index)
+
+    def _finish_block(self, index: int) -> None:
+        weights = self._blocks[index].weights
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+        combine = torch._foreach_add_ if self._adding else torch._foreach_copy_
+        combine([self.gradient_sums[weight] for weight in weights], gradients)
+        for weight in weights:
+            weight.grad = None
+        self._gradients_to_come[index] = 0
+        while self._unsent and not self._gradients_to_come[self._unsent[-1]]:
+            ready = self._unsent.pop()
+            whole, shard = self._flat_sums[ready], self._partitions[ready].gradient
+            self._in_flight[ready] = self.start(partial(self._collectives.reduce_scatter, whole, shard))

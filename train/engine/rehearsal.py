@@ -1,0 +1,114 @@
+"""Before the first step, run every shape of every phase, and settle on the fastest kernels that prove right."""
+
+import gc
+import math
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import torch
+
+from ...data.batch import Batch
+from ...data.errors import UserError
+from ...data.mixture import Mixture
+from ...data.rows import Rows
+from .. import watchdog
+from ..hardware import OUT_OF_MEMORY_ADVICE
+from .engine import Engine, Kernels
+from .self_check import find_mismatch
+from .shapes import lowest_and_highest_mask_rate, phase_shapes
+
+PLAIN = Kernels()
+_SAMPLES = 3  # micro-batches of each shape; the later ones only confirm a mismatch
+
+
+class Failure(NamedTuple):
+    text: str
+    out_of_memory: bool = False
+
+
+def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Callable[[bool], int]) -> None:
+    """`size_micro_batch` gives the rows that should fit, with or without FlashAttention. All ranks decide alike."""
+    ranks, candidates = engine.ranks, _candidates(engine, flash)
+    if candidates == [PLAIN] and ranks.device.type == "cpu":
+        return
+    for kernels in candidates:
+        engine.use(kernels, size_micro_batch(kernels.flash))
+        ranks.say(f"Rehearsing every shape of the run: {kernels}, in micro-batches of {engine.micro_batch} rows.")
+        while (failure := _first_failure(engine, mixture)) and failure.out_of_memory:
+            if engine.settings.train.micro_batch != "auto" or engine.micro_batch == 1:
+                raise UserError(f"{failure.text} {OUT_OF_MEMORY_ADVICE}")
+            engine.use(kernels, math.ceil(engine.micro_batch / 2))
+            ranks.say(f"{failure.text} Trying micro-batches of {engine.micro_batch} rows.")
+        if not failure:
+            return
+        ranks.say(f"The self-check failed. {failure.text} All ranks fall back to slower kernels.")
+
+
+def _candidates(engine: Engine, flash: bool) -> list[Kernels]:
+    """The fastest first."""
+    settings, ranks = engine.settings, engine.ranks
+    compiled = ranks.device.type == "cuda" if settings.train.compile == "auto" else settings.train.compile
+    choices = product((compiled, False), (flash, False))
+    return list(dict.fromkeys(Kernels(flash, compiled) for compiled, flash in choices))
+
+
+def _first_failure(engine: Engine, mixture: Mixture) -> Failure | None:
+    for samples in _samples_of_each_shape(engine, mixture):
+        failure = _try(engine, samples)
+        # A failed pass leaves gradients and tensors behind, and the plain path's blocks would fragment the memory.
+        engine.model.zero_grad()
+        gc.collect()
+        torch.cuda.empty_cache()
+        watchdog.beat()
+        failures = [(rank, found) for rank, found in enumerate(engine.ranks.gather(failure)) if found]
+        if failures:
+            (rank, found), (rows, seq_len) = failures[0], samples[0].input_ids.shape
+            others = f" and {len(failures) - 1} more" if len(failures) > 1 else ""
+            where = f"At {rows} rows of {seq_len} tokens, on {engine.ranks.name(rank)}{others}"
+            return found._replace(text=f"{where}: {found.text.rstrip('.')}.")
+    return None
+
+
+def _samples_of_each_shape(engine: Engine, mixture: Mixture) -> Iterator[list[Batch]]:
+    """Micro-batches of real text. Without the compiler, a phase's largest shape stands for all."""
+    settings, ranks = engine.settings, engine.ranks
+    for phase in settings.phases():
+        text = Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed)
+        shapes = phase_shapes(settings, phase, ranks.size, engine.micro_batch)
+        if not engine.kernels.compiled:
+            share = math.ceil(phase.global_batch / ranks.size)
+            shapes = [shapes[0]._replace(rows=min(share, settings.rows_at(phase.seq_len, engine.micro_batch)))]
+        mask_rate, _ = lowest_and_highest_mask_rate(settings, phase)
+        for rows, slots in shapes:
+            own = range(ranks.rank * _SAMPLES * rows, (ranks.rank + 1) * _SAMPLES * rows)
+            yield [micro.padded(rows, slots) for micro in text.batch(own, mask_rate).split(rows)]
+
+
+def _try(engine: Engine, samples: list[Batch]) -> Failure | None:
+    try:
+        if engine.kernels != PLAIN and (mismatch := find_mismatch(engine, samples)):
+            return Failure(mismatch)
+        loss = engine.scores(samples[0])[0]  # as in training, with dropout
+        engine.exchange.backward(loss, first=True, last=False)
+        loss.item()  # a GPU reports its errors late
+    except torch.OutOfMemoryError:
+        return Failure("out of memory", out_of_memory=True)
+    except Exception as error:
+        if engine.kernels == PLAIN:
+            raise
+        reason = " ".join(str(error).strip().partition("\n\n")[0].split())[:300] or type(error).__name__
+        _require_a_working_device(engine, reason)
+        return Failure(reason)
+    return None
+
+
+def _require_a_working_device(engine: Engine, reason: str) -> None:
+    """After a fault such as an illegal memory access, CUDA refuses all further work from this process."""
+    try:
+        torch.ones(1, device=engine.ranks.device).item()
+    except RuntimeError as error:
+        raise UserError(
+            f"The self-check ({engine.kernels}) left the GPU of {engine.ranks.name(engine.ranks.rank)} unusable: "
+            f"{reason} Start again with train.flash_attention=false or train.compile=false."
+        ) from error

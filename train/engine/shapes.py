@@ -1,0 +1,41 @@
+"""The few shapes that a compiled run pads its micro-batches to, so that all of them can be compiled at its start."""
+
+import math
+from typing import NamedTuple
+
+from ...data.batch import Batch
+from ...data.masking import slot_count
+from ..schedule import mask_rate
+from ..settings import Phase, Settings
+
+_SLOT_FRACTIONS = (1, 0.75, 0.5)  # of a phase's most, for a moving mask rate
+_RAMP_FRACTIONS = (0.5, 0.25)  # of a full micro-batch's rows, for a growing batch
+
+
+class Shape(NamedTuple):
+    rows: int
+    slots: int  # for masked tokens, in each row
+
+
+def lowest_and_highest_mask_rate(settings: Settings, phase: Phase) -> list[float]:
+    return sorted(mask_rate(settings, step) for step in (phase.steps[0], phase.steps[-1]))
+
+
+def phase_shapes(settings: Settings, phase: Phase, ranks: int, micro_batch: int) -> list[Shape]:
+    """The largest first. It holds every micro-batch of the phase, on every rank."""
+    share = math.ceil(phase.global_batch / ranks)
+    micro_batches = math.ceil(share / settings.rows_at(phase.seq_len, micro_batch))
+    rows = math.ceil(share / micro_batches)  # an even split needs the least padding
+    fewest, most = (slot_count(rate, phase.seq_len) for rate in lowest_and_highest_mask_rate(settings, phase))
+    shapes = {Shape(rows, math.ceil(most * fraction)) for fraction in _SLOT_FRACTIONS if most * fraction >= fewest}
+    if phase.number == 1 and settings.train.first_batch:
+        shapes |= {Shape(math.ceil(rows * fraction), most) for fraction in _RAMP_FRACTIONS}
+    return sorted(shapes, reverse=True)
+
+
+def split_and_pad(batch: Batch, shapes: list[Shape]) -> list[Batch]:
+    def smallest_for(micro: Batch) -> Shape:
+        rows, slots = micro.labels.shape
+        return min(shape for shape in shapes if shape.rows >= rows and shape.slots >= slots)
+
+    return [micro.padded(*smallest_for(micro)) for micro in batch.split(shapes[0].rows)]
