@@ -1,12 +1,30 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# V100 needs an older torch. The choice is made where one is present, and kept in .venv.
-GPU ?= $(if $(or $(wildcard $(VENV)/installed-v100),$(findstring V100,$(shell nvidia-smi -L 2>/dev/null))),v100,a100)
-override GPU := $(shell echo '$(GPU)' | tr A-Z a-z)
 PACKAGES := $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 
-.PHONY: demo test test-hub gpu-check lint setup
+# The oldest and the newest torch that pyproject.toml admits. PyPI builds each for one version of CUDA.
+TORCH_FOR_12 := 2.10.0
+TORCH_FOR_13 := $(shell sed -n 's/^torch==//p' constraints.txt)
+# CUDA 13 needs driver 580 and a GPU newer than V100. `make setup CUDA=12` overrides the choice, and .venv keeps it.
+NAMED_BY_GPU := $(shell echo '$(GPU)' | sed -n 's/^v100$$/12/Ip; s/^a100$$/13/Ip')
+INSTALLED := $(patsubst $(VENV)/installed-cuda%,%,$(subst v100,cuda12,$(wildcard $(VENV)/installed-[cv]*)))
+DETECTED = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]/ && ($$1 + 0 < 580 || $$2 + 0 < 7.5) { print 12; exit }')
+CUDA := $(or $(NAMED_BY_GPU),$(INSTALLED),$(DETECTED),13)
+override CUDA := $(basename $(CUDA))
+$(if $(TORCH_FOR_$(CUDA)),,$(error CUDA must be 12 or 13, as the head of nvidia-smi's table shows it on a GPU node))
+
+# $(call install,ENVIRONMENT,TORCH REQUIREMENT,OPTIONS OF PIP)
+define install
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"bertforge needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(1)
+	sed 's/^torch==.*/$(2)/' constraints.txt >$(1)/constraints.txt
+	$(1)/bin/pip install --constraint $(1)/constraints.txt --editable '.[dev]' $(3)
+endef
+
+.PHONY: demo test test-hub test-cuda test-cuda12 test-cuda13 gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
@@ -17,6 +35,17 @@ test: setup
 test-hub: setup
 	$(BIN)/pytest --numprocesses=2 -m hub
 
+# One after the other, as both installs write bertforge.egg-info; then side by side.
+test-cuda: .venv-cuda12/installed .venv-cuda13/installed
+	$(MAKE) --jobs=2 --output-sync test-cuda12 test-cuda13
+
+# The stand-in computes nothing, so the oldest torch also runs the engine's and the model's numbers on the CPU.
+test-cuda12: .venv-cuda12/installed
+	.venv-cuda12/bin/pytest -m 'not gpu and not hub' tests/cuda $(addprefix tests/test_,engine.py flash.py stored.py)
+
+test-cuda13: .venv-cuda13/installed
+	.venv-cuda13/bin/pytest -m stand_in tests/cuda
+
 gpu-check: setup
 	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
@@ -26,16 +55,20 @@ lint: setup
 	$(BIN)/mypy
 	shellcheck slurm/*.sh tests/*.sh .ci/*
 
-setup: $(VENV)/installed-$(GPU)
+setup: $(VENV)/installed-cuda$(CUDA)
 
-$(VENV)/installed-%: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"bertforge needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/installed-cuda%: pyproject.toml constraints.txt
+	@# NVIDIA's packages for CUDA 12 and 13 share file names, so one build must go before the other comes.
+	$(if $(filter-out $*,$(INSTALLED)),$(BIN)/pip freeze | grep -E '^(nvidia-|cuda-|torch=)' | xargs -r $(BIN)/pip uninstall -y)
 	rm -f $(VENV)/installed-*
-	sed '$(if $(filter v100,$*),s/^torch==.*/torch==2.10.0/)' constraints.txt >$(VENV)/constraints.txt
-	$(BIN)/pip install --constraint $(VENV)/constraints.txt --editable '.[dev]'
+	$(call install,$(VENV),torch==$(TORCH_FOR_$*))
 	mkdir -p $(VENV)/typing/bertforge
 	touch $(VENV)/typing/bertforge/__init__.py
 	for package in $(PACKAGES); do ln -sfn ../../../$$package $(VENV)/typing/bertforge/$$package; done
+	touch $@
+	@echo "Installed torch $(TORCH_FOR_$*).$(if $(filter 13,$*), For V100s or an NVIDIA driver older than 580: make setup CUDA=12)"
+
+# Three signs keep pip from being content with a build for CPUs.
+.venv-cuda%/installed: pyproject.toml constraints.txt
+	$(call install,$(@D),torch===$(TORCH_FOR_$*),--quiet --no-compile)
 	touch $@

@@ -1,5 +1,6 @@
 """Self-attention over packed rows, where each sequence sees only itself."""
 
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import torch
@@ -40,10 +41,17 @@ def make_view(
     visible = Window(sequences, radius) if sequences else _make_mask(positions, local, dtype)
     if not settings.modern:
         return View(visible, None)
-    # Not a buffer: the engine would cast it to 16 bits, too coarse for angles.
-    exponents = torch.arange(0, settings.head_size, 2, device=positions.device) / settings.head_size
-    angles = positions[:, :, None, None] / (settings.local_rope_base if local else settings.rope_base) ** exponents
-    return View(visible, (angles.cos().to(dtype), angles.sin().to(dtype)))
+    base = settings.local_rope_base if local else settings.rope_base
+    cos, sin = _rotations(base, settings.head_size, positions.shape[1], dtype, positions.device)[:, positions, None]
+    return View(visible, (cos, sin))
+
+
+@lru_cache(maxsize=8)
+def _rotations(base: float, head_size: int, seq_len: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """cos and sin, [2, seq_len, head_size / 2]. Not a buffer, since only lengths in use are wanted."""
+    exponents = torch.arange(0, head_size, 2, device=device) / head_size
+    angles = torch.arange(seq_len, device=device)[:, None] / base**exponents  # 16 bits would be too coarse for these
+    return torch.stack((angles.cos(), angles.sin())).to(dtype)
 
 
 def _make_mask(positions: Tensor, local: bool, dtype: torch.dtype) -> Mask:

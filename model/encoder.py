@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from .attention import Attention, View, make_view, pick
-from .flash import find_sequences
+from .flash import Sequences
 from .layers import Dropout, Norm, Table
 from .settings import Checkpointing, ModelSettings
 
@@ -106,16 +106,15 @@ class Encoder(nn.Module):
         positions: Tensor,
         segments: Tensor | None = None,
         places: Tensor | None = None,
-        sequence_count: Tensor | None = None,
+        sequences: Sequences | None = None,
     ) -> Tensor:
         """Inputs are [rows, seq_len], and a position of 0 starts a new sequence.
 
-        With `places` [rows, slots], the last layer computes and returns only those. With `sequence_count`, from
-        `count_sequences` on the host, attention is FlashAttention.
+        With `places` [rows, slots], the last layer computes and returns only those. With `sequences`, attention is
+        FlashAttention.
         """
         x = self.embeddings(input_ids, positions, segments)  # [rows, seq_len, hidden]
         locality = [self.settings.is_local(index) for index in range(len(self.layers))]
-        sequences = None if sequence_count is None else find_sequences(positions, sequence_count)
         views = {local: make_view(positions, self.settings, local, x.dtype, sequences) for local in set(locality)}
         for layer, local in zip(self.layers, locality, strict=True):
             wanted = places if layer is self.layers[-1] else None

@@ -25,15 +25,15 @@ def supports_flash(capability: tuple[int, int], dtype: torch.dtype, head_size: i
     return capability >= (8, 0) and dtype != torch.float32 and head_size % 8 == 0 and head_size <= _LARGEST_HEAD
 
 
-def count_sequences(positions: Tensor) -> Tensor:
-    return (positions == 0).sum()
+def find_sequences(positions: Tensor, device: torch.device) -> Sequences:
+    """From positions [rows, seq_len] on the host.
 
-
-def find_sequences(positions: Tensor, number: Tensor) -> Sequences:
-    """Every token is in a sequence, padding too: the kernel would leave any other's gradient uninitialised."""
-    sequence_of_token = (positions == 0).flatten().cumsum(dim=0)
-    wanted = torch.arange(1, positions.numel() + 2, device=positions.device)
-    return Sequences(torch.searchsorted(sequence_of_token, wanted, out_int32=True), number)
+    Every token is in a sequence, padding too: the kernel would leave the gradient of any other uninitialised.
+    """
+    firsts, tokens = (positions.flatten() == 0).nonzero()[:, 0], positions.numel()
+    starts = torch.full((tokens + 1,), tokens, dtype=torch.int32, pin_memory=device.type == "cuda")
+    starts[: len(firsts)] = firsts
+    return Sequences(starts.to(device, non_blocking=True), torch.tensor(len(firsts)))
 
 
 def flash_attention(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .encoder import Encoder
+from .flash import Sequences
 from .layers import Norm
 from .settings import LOCAL_RADIUS, ModelSettings
 
@@ -60,14 +61,12 @@ class PretrainingModel(nn.Module):
         targets: Tensor,
         segments: Tensor | None = None,
         pair_places: Tensor | None = None,
-        sequence_count: Tensor | None = None,
+        sequences: Sequences | None = None,
     ) -> Logits:
         """At the places `targets` [rows, slots] and `pair_places` [rows, pair slots] only."""
         if self.pair is None or pair_places is None or not pair_places.numel():
-            return Logits(
-                self.token_logits(self.encoder(input_ids, positions, segments, targets, sequence_count)), None
-            )
-        hidden = self.encoder(input_ids, positions, segments, torch.cat((targets, pair_places), dim=1), sequence_count)
+            return Logits(self.token_logits(self.encoder(input_ids, positions, segments, targets, sequences)), None)
+        hidden = self.encoder(input_ids, positions, segments, torch.cat((targets, pair_places), dim=1), sequences)
         at_targets, at_pairs = hidden.tensor_split([targets.shape[1]], dim=1)
         return Logits(self.token_logits(at_targets), self.pair(at_pairs))
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import assert_identical_runs, during_step, metrics, refused, small, train
+from support import assert_identical_runs, metrics, refused, small, train
 
 from bertforge.model.encoder import Embeddings
 
@@ -19,14 +19,14 @@ def compile_in(cache, compiler, ranks):
 def test_a_compiled_run_learns_what_an_eager_one_does(tmp_path, corpus, unavailable):
     if not shutil.which("g++"):
         unavailable("torch.compile needs g++")
-    # The mask rate changes the number of targets, so the last layer compiles again while ZeRO holds gradients.
-    changes = "model.layers=1 train.global_batch=8 data.final_mask_rate=0.2 train.gradient_checkpointing=selective"
+    # The mask rate makes two shapes, and seven rows in fours need padding.
+    changes = "model.layers=1 data.final_mask_rate=0.2 train.gradient_checkpointing=selective"
     train(small(corpus, tmp_path / "eager", changes))
     cache = tmp_path / "cache"
     output = train(
         small(corpus, tmp_path / "run", changes + " train.compile=true"), faults=[partial(compile_in, cache, "g++")]
     )
-    assert "cannot run" not in output and list(cache.rglob("*.so"))
+    assert "Kernels   masked attention, compiled" in output and list(cache.rglob("*.so"))
     for field in ("loss", "eval_loss", "grad_norm"):
         assert metrics(tmp_path / "run", field) == pytest.approx(metrics(tmp_path / "eager", field), abs=1e-4)
 
@@ -34,7 +34,7 @@ def test_a_compiled_run_learns_what_an_eager_one_does(tmp_path, corpus, unavaila
 def test_without_a_compiler_it_says_so_and_trains_all_the_same(tmp_path, corpus, reference):
     no_compiler = partial(compile_in, tmp_path / "cache", "no-such-compiler")
     output = train(small(corpus, tmp_path / "run", "train.compile=true"), faults=[no_compiler])
-    assert output.count("training goes on without it") == 1 and "compiler" in output and "Traceback" not in output
+    assert output.count("All ranks fall back") == 1 and "C++ compiler" in output and "Traceback" not in output
     assert_identical_runs(reference, tmp_path / "run")
 
 
@@ -42,14 +42,20 @@ def trace_only(ranks):
     torch.compile = partial(torch.compile, backend="eager")
 
 
-def tell_of_graph_breaks():
-    print(f"{len(torch._dynamo.utils.counters['graph_break'])} kinds of graph break")
+def forbid_compiling_after_the_start(ranks):
+    from bertforge.train.engine import rehearsal
+
+    rehearsal.stop_compiling = partial(torch.compiler.set_stance, "fail_on_recompile")
 
 
-def test_a_short_micro_batch_compiles_whole_beside_fp32_gradient_sums(tmp_path, corpus):
-    changes = "model.layers=1 train.steps=2 train.micro_batch=4 train.precision=bf16 train.compile=true"
-    output = train(small(corpus, tmp_path, changes), faults=[trace_only, during_step(2, tell_of_graph_breaks)])
-    assert "\n0 kinds of graph break" in output and "cannot run" not in output
+def test_every_shape_of_ramps_and_phases_is_compiled_whole_before_the_first_step(tmp_path, corpus):
+    changes = "model.layers=1 train.precision=bf16 train.global_batch=19 train.first_batch=2 train.batch_ramp=0.7"
+    changes += " data.final_mask_rate=0.1 phase2.share=0.2 phase2.seq_len=48"
+    faults = [trace_only, forbid_compiling_after_the_start]
+    output = train(small(corpus, tmp_path / "run", changes + " train.compile=true"), 2, faults)
+    assert "Kernels   masked attention, compiled" in output
+    train(small(corpus, tmp_path / "eager", changes), 2)
+    assert metrics(tmp_path / "run") == pytest.approx(metrics(tmp_path / "eager"), abs=5e-3)
 
 
 def run_out_of_memory(*_):

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -124,6 +125,35 @@ def test_every_bf16_gradient_is_close_to_its_fp32_value(arch):
     exact = gradients(copy.deepcopy(half).float(), rows=64)
     for name, gradient in gradients(half, rows=64).items():
         assert (gradient - exact[name]).norm() < 0.03 * exact[name].norm(), name
+
+
+@pytest.mark.parametrize("dropout", [0.0, 1e-9])
+def test_bf16_attention_is_no_further_from_fp32_than_stock_sdpa(dropout):
+    """With scores as large as trained models have, whose rounding to 16 bits would change the probabilities."""
+    mix = build("bert", dropout=dropout).encoder.layers[0].attention._mix
+    query, key, value, outer = (torch.randn(4, 2, 2, 128, 64) + 2).bfloat16()
+    mask = torch.zeros(2, 1, 128, 128)
+
+    def gradient(attend, dtype):
+        inputs = [part.to(dtype).requires_grad_() for part in (query.clone(), key.clone(), value.clone())]
+        return torch.cat(torch.autograd.grad(attend(*inputs), inputs, outer.to(dtype) - 2)).float()
+
+    exact = gradient(F.scaled_dot_product_attention, torch.float32)
+    ours, stock = (gradient(attend, torch.bfloat16) for attend in (partial(mix, mask), F.scaled_dot_product_attention))
+    assert (ours - exact).norm() <= (stock - exact).norm()
+
+
+@pytest.mark.parametrize("arch", ["preln", "modern"])
+def test_a_residual_stream_beyond_the_range_of_fp16_does_not_overflow(arch):
+    model, input_ids = build(arch), torch.randint(5, VOCAB, (2, 32))
+    with torch.no_grad():
+        for layer in model.encoder.layers:  # each adds a large value to one channel, as in trained models
+            layer.feed_forward.register_forward_hook(
+                lambda _, inputs, output: output + 30_000 * (torch.arange(32) == 0)
+            )
+        exact = model.encoder(input_ids, torch.arange(32).expand(2, -1))
+        half = model.half().encoder(input_ids, torch.arange(32).expand(2, -1))
+    assert half.dtype == torch.float16 and (half - exact).norm() < 0.01 * exact.norm()
 
 
 @pytest.mark.parametrize(("recipe", "size"), [("base", 110e6), ("large", 340e6)])

@@ -11,7 +11,6 @@ from ..data.mixture import Mixture
 from ..data.rows import Rows
 from ..data.settings import PairTask
 from ..data.stream import share
-from ..model.heads import Logits
 from . import watchdog
 from .engine.compiling import uncompiled
 from .engine.engine import Engine
@@ -37,13 +36,14 @@ def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
     samples: list[str] = []
     model.eval()
     engine.exchange.finish()
-    for (logits, _), batch in _own_batches(engine, mixture, seq_len, "none"):
+    for on_host in _own_batches(engine, mixture, seq_len, "none"):
+        (logits, _), batch = engine.forward(on_host)
         guesses = logits.argmax(dim=-1)
         loss += summed_loss(logits, batch.labels)
         correct += (guesses == batch.labels).sum()
         masked += (batch.labels != NO_LABEL).sum()
         if ranks.is_leader and not samples:
-            samples = list(_samples(batch, guesses, mixture))
+            samples = list(_samples(on_host, guesses.cpu(), mixture))
     pairs = None if engine.settings.data.pair_task == "none" else _score_pairs(engine, mixture, seq_len)
     model.train()
     total_loss, total_correct, total = ranks.sum(loss, correct, masked)
@@ -53,19 +53,18 @@ def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
 def _score_pairs(engine: Engine, mixture: Mixture, seq_len: int) -> tuple[float, float] | None:
     """On rows of their own, so that the held-out loss compares with that of runs without pairs."""
     sums = torch.zeros(6, dtype=torch.float64, device=engine.ranks.device)
-    for logits, batch in _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task):
+    for logits, batch in map(engine.forward, _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task)):
         sums += torch.cat((summed_scores(logits, batch), label_counts(batch)))
     _, loss, right, _, pairs, _ = engine.ranks.sum(*sums)
     return (loss / pairs, right / pairs) if pairs else None
 
 
-def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[tuple[Logits, Batch]]:
-    """This rank's held-out rows, with the model's predictions."""
+def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[Batch]:
     settings, ranks = engine.settings, engine.ranks
     rows, stride = Rows.held_out(mixture, seq_len, pair_task), settings.rows_at(seq_len, engine.micro_batch)
     mine = share(range(min(settings.eval.rows, rows.per_epoch)), ranks.rank, ranks.size)
     for start in range(0, len(mine), stride):
-        yield engine.forward(rows.batch(mine[start : start + stride]))
+        yield rows.batch(mine[start : start + stride])
         watchdog.beat()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 
@@ -28,7 +28,7 @@ class Background:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             job()
-        return self._stream.record_event().wait
+        return cast(Wait, self._stream.record_event().wait)
 
 
 class Stopwatch:

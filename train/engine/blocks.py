@@ -8,7 +8,7 @@ from ...data.stream import share
 from ...model.heads import PretrainingModel
 
 # More blocks overlap better, and each costs some kernel launches in every step.
-LAYER_BLOCKS = 8
+LAYER_BLOCKS = 6
 
 
 class Block(NamedTuple):

@@ -35,13 +35,16 @@ class Collectives:
         Each level is an all-to-all, whose receiver sums in fp32. NCCL's own reduce-scatter sends as many bytes but
         rounds to 16 bits at every rank on its way, and gloo's sends twice as many.
         """
-        part = whole.view(self._nodes, self._per_node, -1).transpose(0, 1)
+        by_receiver = whole.view(self._nodes, self._per_node, -1).transpose(0, 1)
+        part = whole.new_empty(by_receiver.shape, dtype=self._dtype).copy_(by_receiver)
         for group in self._levels:
-            sent = part.new_empty(part.shape, dtype=self._dtype).copy_(part).view(group.size(), -1)
+            sent = part.view(group.size(), -1)
             received = torch.empty_like(sent)
             dist.all_to_all_single(received, sent, group=group)
-            part = received.mean(dim=0, dtype=torch.float32)
-        shard.copy_(part)
+            if group is self._levels[-1]:
+                torch.mean(received, dim=0, dtype=shard.dtype, out=shard)
+            else:
+                part = received.mean(dim=0)
 
     def all_gather(self, whole: Tensor) -> None:
         """Each rank has its own shard of `whole`, and gets all the others."""

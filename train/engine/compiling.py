@@ -23,12 +23,18 @@ def uncompiled(work: Callable[P, T]) -> Callable[P, T]:
 def set_compiled(model: PretrainingModel, compiled: bool) -> LossFunction:
     """Returns the loss to use with the model. The compiler runs when a shape is first met."""
     torch.compiler.reset()
+    torch.compiler.set_stance("default")
     torch._dynamo.config.recompile_limit = _MOST_VERSIONS
     for region in (*model.encoder.layers, model.mlm):
         vars(region).pop("forward", None)
         if compiled:  # Module.compile() would take in the hooks that wait for new weights
-            region.forward = _compile(region.forward)
+            vars(region)["forward"] = _compile(region.forward)
     return _compile(summed_loss) if compiled else summed_loss
+
+
+def stop_compiling() -> None:
+    """Whatever has not been compiled and checked by now runs uncompiled, and so cannot fail to compile in mid-run."""
+    torch.compiler.set_stance("eager_on_recompile")
 
 
 def _compile(function: Callable[P, T]) -> Callable[P, T]:

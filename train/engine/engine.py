@@ -11,7 +11,7 @@ from torch import Tensor
 from ...data.batch import Batch
 from ...data.errors import UserError
 from ...data.keyed import key
-from ...model.flash import count_sequences
+from ...model.flash import find_sequences
 from ...model.heads import Logits, PretrainingModel
 from .. import watchdog
 from ..loss import LossFunction, label_counts, summed_loss, summed_scores
@@ -89,7 +89,7 @@ class Engine:
 
     def forward(self, micro: Batch) -> tuple[Logits, Batch]:
         """Takes a micro-batch on the host, and returns its copy on the device too."""
-        sequences = count_sequences(micro.positions) if self.kernels.flash else None
+        sequences = find_sequences(micro.positions, self.ranks.device) if self.kernels.flash else None
         micro = micro.to(self.ranks.device)
         return self.model(*micro.inputs, sequences), micro
 
@@ -109,8 +109,8 @@ class Engine:
                 if index == 0:
                     wait_for_counts()
                     # The exchange averages over the ranks, and a sum is wanted.
-                    weights = ranks.size * self.zero.loss_scale / counts.clamp_(min=1)[:2]
-                self.exchange.backward((scores[:2] * weights).sum(), index == 0, index == len(micro_batches) - 1)
+                    factors = ranks.size * self.zero.loss_scale / counts.clamp_(min=1)
+                self.exchange.backward(scores, factors, first=index == 0, last=index == len(micro_batches) - 1)
                 totals += scores.detach()
                 watchdog.beat()
         self.exchange.finish()

@@ -40,12 +40,15 @@ class Exchange:
         self._gradients_to_come: list[int] = []
         self._unsent: list[int] = []
 
-    def backward(self, loss: Tensor, first: bool, last: bool) -> None:
-        """Add a micro-batch's gradient to the sums. The first of a step starts them, and the last sends them."""
+    def backward(self, losses: Tensor, factors: Tensor, first: bool, last: bool) -> None:
+        """Add the gradient of the losses, each times its factor, to the sums.
+
+        The first micro-batch of a step starts the sums, and the last sends them.
+        """
         self._adding = not first
         self._gradients_to_come = [len(block.weights) for block in self._blocks]
         self._unsent = list(range(len(self._blocks))) if last and not self._alone else []
-        loss.backward()  # type: ignore[no-untyped-call]
+        losses.backward(factors)
         for index, unreached in enumerate(self._gradients_to_come):
             if unreached:
                 self._finish_block(index)

@@ -14,6 +14,7 @@ from ...data.mixture import Mixture
 from ...data.rows import Rows
 from .. import watchdog
 from ..hardware import OUT_OF_MEMORY_ADVICE
+from .compiling import stop_compiling
 from .engine import Engine, Kernels
 from .self_check import find_mismatch
 from .shapes import lowest_and_highest_mask_rate, phase_shapes
@@ -41,6 +42,7 @@ def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Ca
             engine.use(kernels, math.ceil(engine.micro_batch / 2))
             ranks.say(f"{failure.text} Trying micro-batches of {engine.micro_batch} rows.")
         if not failure:
+            stop_compiling()
             return
         ranks.say(f"The self-check failed. {failure.text} All ranks fall back to slower kernels.")
 
@@ -89,9 +91,9 @@ def _try(engine: Engine, samples: list[Batch]) -> Failure | None:
     try:
         if engine.kernels != PLAIN and (mismatch := find_mismatch(engine, samples)):
             return Failure(mismatch)
-        loss = engine.scores(samples[0])[0]  # as in training, with dropout
-        engine.exchange.backward(loss, first=True, last=False)
-        loss.item()  # a GPU reports its errors late
+        scores = engine.scores(samples[0])  # as in training, with dropout
+        engine.exchange.backward(scores, torch.ones_like(scores), first=True, last=False)
+        scores.tolist()  # a GPU reports its errors late
     except torch.OutOfMemoryError:
         return Failure("out of memory", out_of_memory=True)
     except Exception as error:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,10 @@ _FLOORS = {"fp32": 1e-3, "fp16": 5e-3, "bf16": 1e-2}
 _HIGHEST_LOSS_SCALE = 2.0**12  # a run starts higher, where fp16 is expected to overflow
 _PLAIN_PIECES = 4  # fp32 and masks take more memory than the micro-batch was sized for
 
-Result = tuple[Tensor, dict[str, Tensor]]  # the loss, and the gradient of each weight
+
+class Result(NamedTuple):
+    loss: Tensor
+    gradients: dict[str, Tensor]
 
 
 def find_mismatch(engine: Engine, samples: list[Batch]) -> str | None:
@@ -38,16 +42,17 @@ def find_mismatch(engine: Engine, samples: list[Batch]) -> str | None:
 
 
 def _compare(engine: Engine, micro: Batch) -> str | None:
-    weights = (min(engine.zero.loss_scale, _HIGHEST_LOSS_SCALE) / label_counts(micro).clamp(min=1))[:2]
-    weights = weights.to(engine.ranks.device)
+    counts = label_counts(micro).clamp(min=1).to(engine.ranks.device)
+    factors = min(engine.zero.loss_scale, _HIGHEST_LOSS_SCALE) / counts
     with _without_dropout(engine.model):
-        loss = (engine.scores(micro)[:2] * weights).sum()
-        engine.exchange.backward(loss, first=True, last=False)
-    fast = loss.detach(), {name: engine.exchange.gradient_sums[weight] for name, weight in _trained(engine.model)}
+        scores = engine.scores(micro)
+        engine.exchange.backward(scores, factors, first=True, last=False)
+    gradients = {name: engine.exchange.gradient_sums[weight] for name, weight in _trained(engine.model)}
+    fast = Result(_loss(scores, factors), gradients)
 
     copy = _plain_copy(engine)
-    exact = _plain_result(copy, micro, weights)
-    plain = _plain_result(copy.to(next(engine.model.parameters()).dtype), micro, weights)
+    exact = _plain_result(copy, micro, factors)
+    plain = _plain_result(copy.to(next(engine.model.parameters()).dtype), micro, factors)
     for fast_errors, plain_errors in zip(_errors(fast, exact), _errors(plain, exact), strict=True):
         worst, rounding = max(fast_errors, key=fast_errors.__getitem__), max(plain_errors.values())
         if fast_errors[worst] > _ROUNDING_FACTOR * rounding + _FLOORS[engine.precision]:
@@ -64,25 +69,29 @@ def _plain_copy(engine: Engine) -> PretrainingModel:
     return copy
 
 
-def _plain_result(model: PretrainingModel, micro: Batch, weights: Tensor) -> Result:
-    total = weights.new_zeros(())
+def _plain_result(model: PretrainingModel, micro: Batch, factors: Tensor) -> Result:
+    total = factors.new_zeros(())
     with _without_dropout(model):
-        for piece in micro.to(weights.device).split(math.ceil(len(micro.labels) / _PLAIN_PIECES)):
-            loss = (summed_scores(model(*piece.inputs), piece)[:2] * weights).sum()
-            loss.backward()  # type: ignore[no-untyped-call]
-            total += loss.detach()
+        for piece in micro.to(factors.device).split(math.ceil(len(micro.labels) / _PLAIN_PIECES)):
+            scores = summed_scores(model(*piece.inputs), piece)
+            scores.backward(factors)
+            total += _loss(scores, factors)
     gradients = {name: weight.grad for name, weight in _trained(model) if weight.grad is not None}
     model.zero_grad()
-    return total, gradients
+    return Result(total, gradients)
+
+
+def _loss(scores: Tensor, factors: Tensor) -> Tensor:
+    return (scores.detach() * factors)[:2].sum()
 
 
 def _errors(found: Result, exact: Result) -> tuple[dict[str, float], dict[str, float]]:
     """Relative errors: of the loss, and of each module's gradient. A bias alone would be too small to judge."""
     modules: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    for name, gradient in exact[1].items():
-        modules[f"the gradient of {name.rpartition('.')[0]}"].append((found[1][name], gradient))
+    for name, gradient in exact.gradients.items():
+        modules[f"the gradient of {name.rpartition('.')[0]}"].append((found.gradients[name], gradient))
     gradient_errors = {module: _relative_error(pairs) for module, pairs in modules.items()}
-    return {"the loss": _relative_error([(found[0], exact[0])])}, gradient_errors
+    return {"the loss": _relative_error([(found.loss, exact.loss)])}, gradient_errors
 
 
 def _relative_error(pairs: list[tuple[Tensor, Tensor]]) -> float:

@@ -1,0 +1,84 @@
+"""as_one_rank.py RANKS STEPS REPORT COMMAND...: a bertforge command, with the stand-in device preloaded.
+
+It is rank 0 of RANKS, eight to a node, and the others say what it says. REPORT gets, as JSON, the device's events in
+each step and in all, the allocator's peak, and the compiler's counts. Unless STEPS is 0, it leaves after that many.
+"""
+
+import ctypes
+import json
+import os
+import socket
+import sys
+from collections import Counter
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.utils.cpp_extension
+
+from bertforge.launcher.cli import main
+
+RANKS, STEPS, REPORT = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+
+device = ctypes.CDLL(None)
+device.take_counts.restype = ctypes.c_char_p
+report = {"all": Counter(), "steps": [], "graphs": []}
+
+
+def take_events():
+    lines = (line.split(" ", 1) for line in device.take_counts().decode().splitlines())
+    events = Counter({event: int(count) for count, event in lines})
+    report["all"] += events
+    return events
+
+
+def write_report():
+    take_events()
+    REPORT.write_text(json.dumps(report))
+
+
+def answer_for_all(values, value):
+    is_host = value == socket.gethostname()
+    values[:] = [f"node{rank // 8}" if is_host else value for rank in range(RANKS)]
+
+
+def join_alone(backend, join=dist.init_process_group, **options):
+    join(backend, **options | {"init_method": None, "store": dist.HashStore()})
+    watch_the_steps()
+
+
+def watch_the_steps():
+    from bertforge.train.engine.engine import Engine
+
+    accumulate = Engine.accumulate
+
+    def watched(engine, batch, step):
+        events, counters = take_events(), torch._dynamo.utils.counters
+        if report["graphs"]:  # what has happened since the step before began
+            report["steps"].append(events)
+        else:
+            report["rehearsal_peak"] = torch.cuda.max_memory_allocated()
+            torch.cuda.reset_peak_memory_stats()
+            # The product would run a shape that it had not rehearsed without the compiler, and so hide it.
+            torch.compiler.set_stance("fail_on_recompile")
+        report["graphs"].append(counters["stats"]["unique_graphs"])
+        report.update(graph_breaks=list(counters["graph_break"]), micro_batch=engine.micro_batch)
+        report["peak"] = torch.cuda.max_memory_allocated()
+        write_report()
+        if STEPS and len(report["steps"]) == STEPS:
+            os._exit(0)
+        return accumulate(engine, batch, step)
+
+    Engine.accumulate = watched
+
+
+if __name__ == "__main__":
+    torch.utils.cpp_extension.CUDA_HOME = None  # as on a compute node, which has no nvcc
+    if sys.argv[4] in ("pretrain", "doctor"):
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(RANKS))
+    dist.init_process_group, dist.all_gather_object = join_alone, answer_for_all
+    dist.broadcast_object_list = lambda values: None
+    try:
+        main(sys.argv[4:])
+    finally:
+        write_report()

@@ -1,0 +1,54 @@
+"""FlashAttention's two operators for a CPU, written from their documentation, one sequence at a time.
+
+A query at i sees the keys of its own sequence from i - left to i + right, both included, and -1 means no limit.
+Tokens outside every sequence are left as NaN, as the real kernel leaves them uninitialised.
+"""
+
+from functools import cache
+from itertools import pairwise
+
+import torch
+
+calls = []  # the cumulative lengths and the dropout of each forward call
+
+
+def _probabilities(query, key, lengths, longest, window_size_left, window_size_right):
+    assert lengths.dtype == torch.int32 and lengths[0] == 0
+    for start, stop in pairwise(lengths.tolist()):
+        assert 0 < stop - start <= longest
+        tokens = slice(start, stop)
+        ahead = torch.arange(stop - start) - torch.arange(stop - start)[:, None]
+        hidden = (ahead < -window_size_left) & (window_size_left >= 0)
+        hidden |= (ahead > window_size_right) & (window_size_right >= 0)
+        scores = torch.einsum("qhd,khd->hqk", query[tokens].float(), key[tokens].float()) / query.shape[2] ** 0.5
+        yield tokens, scores.masked_fill(hidden, -torch.inf).softmax(dim=2)
+
+
+def _forward(query, key, value, lengths, _, longest, __, dropout, causal, debug, **window):
+    assert not causal
+    calls.append((lengths.tolist(), dropout))
+    mixed = torch.full_like(query, torch.nan)
+    for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
+        mixed[tokens] = torch.einsum("hqk,khd->qhd", probabilities, value[tokens].float())
+    state = torch.zeros(2, dtype=torch.uint64)
+    return mixed, torch.zeros(query.shape[1], len(query)), state, state[0].clone(), torch.empty(0)
+
+
+def _backward(outer, query, key, value, mixed, log_sum, lengths, _, longest, *unused, **window):
+    to_query, to_key, to_value = (torch.full_like(query, torch.nan) for _ in range(3))
+    for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
+        to_mixed = outer[tokens].float()
+        weighted = probabilities * torch.einsum("qhd,khd->hqk", to_mixed, value[tokens].float())
+        to_scores = (weighted - probabilities * weighted.sum(dim=2, keepdim=True)) / query.shape[2] ** 0.5
+        to_query[tokens] = torch.einsum("hqk,khd->qhd", to_scores, key[tokens].float())
+        to_key[tokens] = torch.einsum("hqk,qhd->khd", to_scores, query[tokens].float())
+        to_value[tokens] = torch.einsum("hqk,qhd->khd", probabilities, to_mixed)
+    return to_query, to_key, to_value
+
+
+@cache
+def register():
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("_flash_attention_forward", _forward, "CPU")
+    library.impl("_flash_attention_backward", _backward, "CPU")
+    return library  # the kernels last as long as it does
