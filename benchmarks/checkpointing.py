@@ -11,17 +11,17 @@ from typing import get_args
 
 import torch
 from ours import device, resolve
-from speed import DTYPES
 from torch.profiler import ProfilerActivity, profile
 
 from bertforge.data.corpus import open_corpus
 from bertforge.data.mixture import Mixture
 from bertforge.data.rows import Rows
 from bertforge.launcher.devices import keep_freed_memory
+from bertforge.model.flash import find_sequences
 from bertforge.model.settings import Checkpointing
-from bertforge.train.engine.compiling import compile_model
+from bertforge.train.engine.compiling import set_compiled
 from bertforge.train.engine.engine import new_model
-from bertforge.train.ranks import Ranks
+from bertforge.train.hardware import DTYPES, uses_flash
 
 
 def kept_bytes(forward: Callable[[], torch.Tensor], gpu: bool = False) -> int:
@@ -48,13 +48,15 @@ def main() -> None:
     corpus, gpu = open_corpus(settings.data.corpus), device().type == "cuda"
     keep_freed_memory()
     rows = Rows(Mixture.of(corpus), "train", settings.data, seed=0)
-    batch = rows.batch(range(args.rows), settings.data.mask_rate).to(device())
+    batch = rows.batch(range(args.rows), settings.data.mask_rate)
+    flash = gpu and uses_flash(settings, settings.train.precision, torch.cuda.get_device_capability())
+    sequences, batch = find_sequences(batch.positions, device()) if flash else None, batch.to(device())
     with device():
         model = new_model(settings, corpus.manifest.tokenizer.size).to(DTYPES[settings.train.precision])
-    summed_loss = compile_model(model, settings, batch, Ranks(0, 1, device(), ("here",)))
+    summed_loss = set_compiled(model, gpu if settings.train.compile == "auto" else settings.train.compile)
 
     def forward() -> torch.Tensor:
-        return summed_loss(model(*batch.inputs).tokens, batch.labels)
+        return summed_loss(model(*batch.inputs, sequences).tokens, batch.labels)
 
     def seconds() -> float:
         start = time.perf_counter()

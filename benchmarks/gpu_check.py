@@ -1,4 +1,4 @@
-"""The GPU tests, then the speed benchmark, on one GPU. Writes one JSON file.
+"""The GPU tests, on all visible GPUs, then the speed benchmark on one. Writes one JSON file.
 
 make gpu-check [ARGS='[RECIPE] [section.key=value ...] [--out FILE] [options of speed.py]']
 """
@@ -22,6 +22,7 @@ from bertforge.data.settings import VOCAB_SIZE, Source
 from bertforge.data.tokenizer import load_tokenizer
 from bertforge.data.wordpiece import train_wordpiece
 from bertforge.launcher.demo_text import demo_documents
+from bertforge.launcher.nvidia import why_torch_finds_no_gpu
 from bertforge.launcher.recipe import split_arguments
 
 ROOT = Path(__file__).parent.parent
@@ -61,17 +62,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     args, arguments = parser.parse_known_args()
-    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if not torch.cuda.is_available():
-        sys.exit(f"torch {torch.__version__} finds no GPU. On a cluster, use: srun --gres=gpu:1 -c8 make gpu-check")
+        way_out = why_torch_finds_no_gpu() or "On a cluster, use: srun --gres=gpu:4 -c16 make gpu-check"
+        sys.exit(f"torch {torch.__version__} finds no GPU. {way_out}")
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         tests, benchmark = run_tests(Path(scratch)), run_benchmark(arguments, Path(scratch))
-    passed = set(tests.values()) == {"passed"} and benchmark is not None
+    # Tests that need more GPUs, or newer ones, are skipped.
+    passed = set(tests.values()) - {"skipped"} == {"passed"} and benchmark is not None
     report = {
         "passed": passed,
         "seconds": round(time.perf_counter() - start),
         "device": torch.cuda.get_device_name(),
+        "gpus": torch.cuda.device_count(),
         "versions": {name: version(name) for name in ("bertforge", "torch", "deepspeed", "transformers")},
         "tests": tests,
         "benchmark": benchmark,

@@ -19,10 +19,9 @@ from ours import device, pretrain, resolve
 from bertforge.data.corpus import open_corpus
 from bertforge.model.heads import PretrainingModel
 from bertforge.model.settings import LOCAL_RADIUS
-from bertforge.train.hardware import device_name, peak_flops
+from bertforge.train.hardware import DTYPES, device_name, peak_flops
 from bertforge.train.settings import Settings
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 PEER_TOKENS = {"cpu": (1_024, 2_048, 4_096), "cuda": (8_192, 16_384, 32_768, 65_536)}  # in a micro-batch
 
 Trial = dict[str, Any]

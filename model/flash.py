@@ -28,9 +28,13 @@ def supports_flash(capability: tuple[int, int], dtype: torch.dtype, head_size: i
 def find_sequences(positions: Tensor, device: torch.device) -> Sequences:
     """From positions [rows, seq_len] on the host.
 
-    Every token is in a sequence, padding too: the kernel would leave the gradient of any other uninitialised.
+    Padding must be in a sequence too, or the kernel leaves its gradient uninitialised. Its tokens, each of which has
+    position 0, are joined into one, because the backward kernel takes the memory of 128 tokens for every sequence.
     """
-    firsts, tokens = (positions.flatten() == 0).nonzero()[:, 0], positions.numel()
+    is_first = positions == 0
+    is_padding = is_first & is_first.roll(-1, dims=1)
+    is_first[:, 1:] &= ~(is_padding[:, 1:] & is_padding[:, :-1])
+    firsts, tokens = is_first.flatten().nonzero()[:, 0], positions.numel()
     starts = torch.full((tokens + 1,), tokens, dtype=torch.int32, pin_memory=device.type == "cuda")
     starts[: len(firsts)] = firsts
     return Sequences(starts.to(device, non_blocking=True), torch.tensor(len(firsts)))

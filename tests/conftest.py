@@ -1,5 +1,6 @@
 import os
 import socket
+from functools import cache
 
 os.environ.setdefault("DS_ACCELERATOR", "cpu")  # `make gpu-check` sets cuda
 os.environ["OMP_NUM_THREADS"] = "1"  # test processes and their ranks share the cores
@@ -84,9 +85,18 @@ def reference(tmp_path_factory, corpus):
     return run
 
 
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """Gives the stand-in device of a compute capability, by default the oldest that this torch is meant for."""
+    from stand_in import CAPABILITIES, StandIn
+
+    build = cache(lambda capability: StandIn(tmp_path_factory.mktemp(f"sm_{capability}"), capability))
+    return lambda capability=CAPABILITIES[0]: build(capability)
+
+
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker ends up alone with one."""
-    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled"))
+    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled", "test_exchange"))
 
 
 def pytest_addoption(parser):

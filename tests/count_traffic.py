@@ -1,8 +1,14 @@
-"""The bertforge command, printing what this node's network interface sends in steps of 1, 4 and 16 micro-batches."""
+"""The bertforge command, printing what this node's network interface sends in steps of 1, 4 and 16 micro-batches.
 
+With ONE_LEVEL set, the exchange takes no notice of nodes. INFINIBAND names a folder to read instead of the kernel's.
+"""
+
+import os
 from pathlib import Path
 
 from bertforge.launcher.cli import main
+from bertforge.train import health
+from bertforge.train.engine import collectives
 from bertforge.train.engine.engine import Engine
 
 MICRO_BATCHES = {2: 1, 3: 4, 4: 16}  # by step
@@ -11,7 +17,10 @@ accumulate, counts = Engine.accumulate, {}
 
 
 def counting(engine, batch, step):
+    engine.exchange.finish()
+    engine.ranks.sum(0)  # all have what was sent in the step before
     counts[step] = int(Path("/proc/net/dev").read_text().partition("eth0:")[2].split()[8])
+    engine.ranks.sum(0)
     if step - 1 in MICRO_BATCHES:
         print(f"{MICRO_BATCHES[step - 1]} micro-batches, {counts[step] - counts[step - 1]} bytes sent")
     engine.micro_batch = len(batch.labels) // MICRO_BATCHES.get(step, 1)
@@ -20,4 +29,7 @@ def counting(engine, batch, step):
 
 if __name__ == "__main__":
     Engine.accumulate = counting
+    health._INFINIBAND = Path(os.environ["INFINIBAND"])
+    if "ONE_LEVEL" in os.environ:
+        collectives.ranks_per_node = len
     main()

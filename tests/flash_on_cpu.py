@@ -24,25 +24,34 @@ def _probabilities(query, key, lengths, longest, window_size_left, window_size_r
         yield tokens, scores.masked_fill(hidden, -torch.inf).softmax(dim=2)
 
 
+def _kept(probabilities, dropout, state, tokens):
+    """The factors of the dropout, which the generator's state decides."""
+    generator = torch.Generator().manual_seed(state[0].item() + tokens.start)
+    return (torch.rand(probabilities.shape, generator=generator) >= dropout) / (1 - dropout)
+
+
 def _forward(query, key, value, lengths, _, longest, __, dropout, causal, debug, **window):
     assert not causal
     calls.append((lengths.tolist(), dropout))
     mixed = torch.full_like(query, torch.nan)
+    state = (torch.randint(2**31, (2,)) if dropout else torch.zeros(2)).to(torch.uint64)
     for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
-        mixed[tokens] = torch.einsum("hqk,khd->qhd", probabilities, value[tokens].float())
-    state = torch.zeros(2, dtype=torch.uint64)
+        kept = _kept(probabilities, dropout, state, tokens)
+        mixed[tokens] = torch.einsum("hqk,khd->qhd", probabilities * kept, value[tokens].float())
     return mixed, torch.zeros(query.shape[1], len(query)), state, state[0].clone(), torch.empty(0)
 
 
-def _backward(outer, query, key, value, mixed, log_sum, lengths, _, longest, *unused, **window):
+def _backward(
+    outer, query, key, value, mixed, log_sum, lengths, _, longest, __, dropout, causal, state, unused, **window
+):
     to_query, to_key, to_value = (torch.full_like(query, torch.nan) for _ in range(3))
     for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
-        to_mixed = outer[tokens].float()
-        weighted = probabilities * torch.einsum("qhd,khd->hqk", to_mixed, value[tokens].float())
+        to_mixed, kept = outer[tokens].float(), _kept(probabilities, dropout, state, tokens)
+        weighted = probabilities * kept * torch.einsum("qhd,khd->hqk", to_mixed, value[tokens].float())
         to_scores = (weighted - probabilities * weighted.sum(dim=2, keepdim=True)) / query.shape[2] ** 0.5
         to_query[tokens] = torch.einsum("hqk,khd->qhd", to_scores, key[tokens].float())
         to_key[tokens] = torch.einsum("hqk,qhd->khd", to_scores, query[tokens].float())
-        to_value[tokens] = torch.einsum("hqk,qhd->khd", probabilities, to_mixed)
+        to_value[tokens] = torch.einsum("hqk,qhd->khd", probabilities * kept, to_mixed)
     return to_query, to_key, to_value
 
 

@@ -14,6 +14,7 @@ from bertforge.launcher.doctor import Plan, examine
 from bertforge.launcher.recipe import load_settings
 from bertforge.train import footprint
 from bertforge.train.engine.engine import Engine, new_model
+from bertforge.train.forecast import exchange_wait
 from bertforge.train.loss import summed_loss
 
 
@@ -84,11 +85,34 @@ def with_code_for_a100(plan, ranks):
 def test_the_predicted_time(tmp_path):
     settings = load_settings("large", [f"data.corpus={tmp_path}/none", f"run.dir={tmp_path}/run", "checkpoint.keep=1"])
     _, output = on_ranks(partial(with_code_for_a100, Plan(settings, "a100", 16, corpus_required=False)), 1)
-    ethernet, infiniband = map(float, re.findall(r"predicted ([\d.]+) hours", output))
-    # By the rule of thumb of 6 operations for each parameter and token, and 2 GB to exchange in each step.
-    arithmetic = 6 * 320e6 * 4_096 * 128 / (16 * 0.45 * 312e12)
-    expected = [70_000 * (arithmetic + 2e9 / bandwidth) / 3_600 for bandwidth in (2.5e9, 20e9)]
-    assert [ethernet, infiniband] == pytest.approx(expected, rel=0.1)
+    ethernet, infiniband, eight_links = map(float, re.findall(r"predicted ([\d.]+) hours", output))
+    # By the rule of thumb of 6 operations for each parameter and token. Each node sends the 16-bit parameters once.
+    arithmetic, unhidden = 70_000 * 6 * 320e6 * 4_096 * 128 / (16 * 0.45 * 312e12) / 3_600, 70_000 * 0.68 / 2.5 / 3_600
+    assert eight_links < infiniband == pytest.approx(arithmetic, rel=0.15)
+    assert eight_links + 0.2 * unhidden < ethernet < eight_links + 0.6 * unhidden
+
+
+def test_the_forecast_hides_what_the_passes_leave_time_for():
+    with torch.device("meta"):
+        model = new_model(load_settings("large", []), 30_522)
+    weights, embeddings = model.count_parameters(), 30_522 * 1_024
+    assert exchange_wait(model, 0.3, 0, 0, seconds_per_weight=1) == pytest.approx(2 * weights, rel=1e-3)
+    # However slow the arithmetic, the embeddings and the first four layers are needed first and finished last.
+    exposed = embeddings + 4 * (4 * 1_024**2 + 3 * 1_024 * 2_816)
+    assert exchange_wait(model, 0.3, 1e10, 2e10, seconds_per_weight=1) == pytest.approx(2 * exposed, rel=1e-2)
+
+
+def with_stale_weights(plan, ranks):
+    from bertforge.train.engine.collectives import Collectives
+
+    Collectives.all_gather = lambda collectives, whole: None
+    examine(plan, ranks)
+
+
+def test_the_self_test_covers_the_way_of_the_new_weights(tmp_path, corpus):
+    plan = Plan(small(corpus, tmp_path, "train.precision=bf16"), None, None, True)
+    status, output = on_ranks(partial(with_stale_weights, plan), 2)
+    assert status == 1 and len(re.findall("FAIL +gradients", output)) == 2
 
 
 @pytest.mark.parametrize("recipe", ["base", "large"])

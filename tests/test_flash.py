@@ -1,5 +1,7 @@
 """What the model hands to FlashAttention, against the masked path, with a kernel for the CPU in its place."""
 
+from functools import partial
+
 import flash_on_cpu
 import pytest
 import torch
@@ -7,12 +9,14 @@ from support import rows_of
 from test_model import VOCAB, build, every_arch
 
 from bertforge.model.flash import find_sequences, supports_flash
+from bertforge.train.engine.compiling import set_compiled
 from bertforge.train.loss import summed_scores
 
 CPU = torch.device("cpu")
-# Shorter than the window, just within it, just beyond it, and padding, whose tokens are each alone.
+# Shorter than the window, just within it, just beyond it, and two tokens of padding.
 LENGTHS = [[160], [3, 65, 66, 24, 1, 1], [130, 30]]
 POSITIONS = torch.stack([torch.cat([torch.arange(length) for length in row]) for row in LENGTHS])
+IS_TEXT = torch.tensor([[length > 1 for length in row for _ in range(length)] for row in LENGTHS])
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +32,11 @@ def test_lengths_and_windows_give_the_outputs_and_gradients_of_the_mask(arch, ch
     encoder.gradient_checkpointing = checkpointing
 
     def run(sequences):
-        hidden = encoder(input_ids, POSITIONS, sequences=sequences)
+        hidden = encoder(input_ids, POSITIONS, sequences=sequences)[IS_TEXT]
         return hidden, torch.autograd.grad(hidden.sin().mean(), list(encoder.parameters()))
 
     torch.testing.assert_close(run(find_sequences(POSITIONS, CPU)), run(None), atol=2e-5, rtol=1e-4)
-    assert flash_on_cpu.calls[0] == ([0, 160, 163, 228, 294, 318, 319, 320, 450, 480], 0.0)
+    assert flash_on_cpu.calls[0] == ([0, 160, 163, 228, 294, 318, 320, 450, 480], 0.0)
 
 
 def test_dropout_reaches_the_kernel_in_training_only():
@@ -40,6 +44,24 @@ def test_dropout_reaches_the_kernel_in_training_only():
     for training in (True, False):
         encoder.train(training)(POSITIONS % VOCAB, POSITIONS, sequences=find_sequences(POSITIONS, CPU))
     assert [dropout for _, dropout in flash_on_cpu.calls] == [0.25] * 4 + [0.0] * 4
+
+
+@pytest.mark.parametrize("kind", ["selective", "full"])
+def test_a_compiled_recomputation_draws_the_kernels_dropout_again(monkeypatch, kind):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager_decomp_partition"))
+    model = build("bert")
+    for layer in model.encoder.layers:
+        layer.attention.dropout.p = 0.5
+
+    def gradient():
+        torch.manual_seed(1)
+        hidden = model.encoder(POSITIONS % VOCAB, POSITIONS, sequences=find_sequences(POSITIONS, CPU))
+        return torch.autograd.grad(hidden.sin().mean(), list(model.encoder.parameters()))
+
+    expected, model.encoder.gradient_checkpointing = gradient(), kind
+    set_compiled(model, True)
+    torch.testing.assert_close(gradient(), expected, atol=2e-5, rtol=1e-4)
+    assert len(flash_on_cpu.calls) == 3 * 4  # each layer did run again
 
 
 def test_the_compiler_sees_one_shape_whatever_the_number_of_sequences():

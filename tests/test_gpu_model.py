@@ -8,10 +8,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bertforge.data.batch import Batch
 from bertforge.launcher.recipe import load_settings
-from bertforge.train.engine.compiling import compile_model
+from bertforge.model.flash import find_sequences
+from bertforge.train.engine.compiling import set_compiled
 from bertforge.train.engine.engine import new_model
 from bertforge.train.loss import summed_loss
-from bertforge.train.ranks import Ranks
 
 pytestmark = pytest.mark.gpu
 
@@ -30,11 +30,12 @@ def build(changes, length):
     ids = torch.randint(VOCAB, (4, length))
     positions = torch.arange(length) % torch.tensor([[length], [100], [7], [length - 1]])
     targets = torch.rand(4, length).argsort()[:, :32]
-    return settings, model, Batch.of_whole_rows(ids, ids[:, :32])._replace(positions=positions, targets=targets)
+    return model, Batch.of_whole_rows(ids, ids[:, :32])._replace(positions=positions, targets=targets)
 
 
-def gradients(model, batch, loss_function=summed_loss):
-    loss = loss_function(model(*batch.inputs).tokens, batch.labels)
+def gradients(model, batch, loss_function=summed_loss, flash=False):
+    sequences = find_sequences(batch.positions.cpu(), GPU) if flash else None
+    loss = loss_function(model(*batch.inputs, sequences).tokens, batch.labels)
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     return {"loss": loss.detach(), **dict(zip(trained, torch.autograd.grad(loss, list(trained.values())), strict=True))}
 
@@ -45,32 +46,28 @@ def assert_close(found, expected, dtype):
         assert (found[name].float().cpu() - exact).norm() <= TOLERANCES[dtype] * exact.norm(), name
 
 
-def compare(changes, length, dtype, backend=None):
-    settings, model, batch = build(changes, length)
+def compare(changes, length, dtype, compiled=False, flash=False):
+    model, batch = build(changes, length)
     expected = gradients(copy.deepcopy(model.to(dtype)).float(), batch)
-    model, batch = model.to(GPU), batch.to(GPU)
-    if backend:
-        with sdpa_kernel(backend, set_priority=True):
-            return assert_close(gradients(model, batch), expected, dtype)
-    return assert_close(gradients(model, batch, compiled(model, settings, batch)), expected, dtype)
+    assert_close(gradients(model.to(GPU), batch.to(GPU), set_compiled(model, compiled), flash), expected, dtype)
 
 
-def compiled(model, settings, batch):
-    torch.compiler.reset()
-    loss_function = compile_model(model, settings, batch, Ranks(0, 1, GPU, ("here",)))
-    assert loss_function is not summed_loss, "torch.compile could not run"
-    return loss_function
+def has_flash():
+    return torch.cuda.get_device_capability() >= (8, 0)
 
 
 def native(dtype):
-    return torch.float16 if dtype == torch.bfloat16 and torch.cuda.get_device_capability() < (8, 0) else dtype
+    return torch.float16 if dtype == torch.bfloat16 and not has_flash() else dtype
 
 
 @pytest.mark.parametrize(("arch", "length"), [("bert", 128), ("preln", 96), ("modern", 128), ("modern", 512)])
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 def test_attention_back_ends(arch, length, dtype):
-    for backends in ([SDPBackend.MATH], [SDPBackend.EFFICIENT_ATTENTION]):
-        compare(f"model.arch={arch}", length, native(dtype), backends)
+    for backends in ([SDPBackend.MATH], [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        with sdpa_kernel(backends, set_priority=True):  # the CPU's reference needs the last
+            compare(f"model.arch={arch}", length, native(dtype))
+    if has_flash() and dtype != torch.float32:
+        compare(f"model.arch={arch}", length, dtype, flash=True)
 
 
 @pytest.mark.parametrize(
@@ -84,15 +81,16 @@ def test_attention_back_ends(arch, length, dtype):
     ids=str,
 )
 def test_compiled(changes, length, dtype):
-    compare(changes, length, native(dtype))
+    for flash in {False, has_flash() and dtype != torch.float32}:
+        compare(changes, length, native(dtype), compiled=True, flash=flash)
 
 
 @pytest.mark.parametrize("kind", ["selective", "full"])
 def test_compiled_checkpointing_replays_the_same_dropout(kind):
     """A gradient through other dropout than the loss's would not predict how that loss changes."""
-    settings, model, batch = build(f"model.layers=1 model.dropout=0.3 train.gradient_checkpointing={kind}", 128)
+    model, batch = build(f"model.layers=1 model.dropout=0.3 train.gradient_checkpointing={kind}", 128)
     model, batch = model.to(GPU), batch.to(GPU)
-    loss_function, weight = compiled(model, settings, batch), model.encoder.layers[0].attention.qkv.weight
+    loss_function, weight = set_compiled(model, True), model.encoder.layers[0].attention.qkv.weight
 
     def moved_by(change):
         weight.data += change
@@ -105,3 +103,22 @@ def test_compiled_checkpointing_replays_the_same_dropout(kind):
     step = 0.02 * gradient / gradient.norm()
     slope = (moved_by(step)["loss"] - moved_by(-step)["loss"]) / 0.04
     assert slope.item() == pytest.approx(gradient.norm().item(), rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["selective", "full"])
+def test_compiled_checkpointing_replays_the_dropout_inside_flash_attention(kind):
+    """Only the kernel drops out here, so the same seed must give the gradient that it gives without checkpointing."""
+    if not has_flash():
+        pytest.skip("FlashAttention needs an A100 or newer")
+    model, batch = build("model.layers=1", 128)
+    model, batch = model.to(GPU, torch.bfloat16), batch.to(GPU)
+    loss_function, attention = set_compiled(model, True), model.encoder.layers[0].attention
+    found = {}
+    for dropout, checkpointing in [(0.0, "none"), (0.5, "none"), (0.5, kind)]:
+        attention.dropout.p, model.encoder.gradient_checkpointing = dropout, checkpointing
+        for _ in range(2):  # the first compiles, which may draw random numbers
+            torch.manual_seed(1)
+            found[dropout, checkpointing] = gradients(model, batch, loss_function, flash=True)
+    assert_close(found[0.5, kind], found[0.5, "none"], torch.bfloat16)
+    with pytest.raises(AssertionError):
+        assert_close(found[0.5, kind], found[0.0, "none"], torch.bfloat16)

@@ -87,6 +87,20 @@ def test_a_later_phase_that_would_not_fit_is_found_before_the_first_step(tmp_pat
     assert "micro-batches of 2 rows\nKernels   FlashAttention" in output
 
 
+def leave_no_room_for_masks(ranks):
+    from bertforge.model import attention
+
+    def make_mask(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    attention._make_mask = make_mask
+
+
+def test_a_run_that_fits_only_without_masks_says_that_it_is_not_checked(tmp_path, corpus):
+    output = train(small(corpus, tmp_path), faults=[as_on_an_a100, leave_no_room_for_masks])
+    assert "not checked at 4 rows of 32 tokens" in output and "Kernels   FlashAttention" in output
+
+
 def test_a_moving_mask_rate_and_a_batch_ramp_make_few_shapes():
     def shapes(changes):
         settings = load_settings("large", changes.split())

@@ -25,7 +25,6 @@ from task_support import save_encoder
 
 from bertforge.data.corpus import open_corpus
 from bertforge.train.footprint import count_parameters
-from bertforge.train.forecast import bytes_sent
 
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED")
 TWO_RANKS = ["-N2", "--ntasks-per-node=1"]
@@ -151,18 +150,35 @@ def test_doctor_under_srun_measures_the_network(cluster):
     assert "all-reduce over 2 nodes" in cluster.run("srun", *TWO_RANKS, BIN / "bertforge", "doctor")
 
 
-def test_a_step_sends_three_times_the_parameters_however_many_micro_batches(cluster, corpus):
-    changes = "model.hidden=256 model.intermediate=256 data.seq_len=8 train.global_batch=32 train.precision=bf16"
+def count_traffic(cluster, corpus, ranks_per_node, *variables):
+    """What a node sends in each step, in units of the 16-bit parameters, and the run's output."""
+    changes = "model.hidden=256 model.intermediate=256 data.seq_len=8 train.global_batch=64 train.precision=bf16"
     changes += " train.steps=5 eval.rows=0"
-    program = [BIN / "python", ROOT / "tests/count_traffic.py", "pretrain", "tiny"]
-    output = cluster.run("srun", *TWO_RANKS, *program, *small_overrides(corpus, "run", changes))
-    print(output)
+    program = ["env", "INFINIBAND=infiniband", *variables, BIN / "python", ROOT / "tests/count_traffic.py"]
+    arguments = ["pretrain", "tiny", *small_overrides(corpus, f"run{len(variables)}", changes)]
+    output = cluster.run("srun", "-N2", f"--ntasks-per-node={ranks_per_node}", *program, *arguments)
     sent = re.findall(r"(\d+) micro-batches, (\d+) bytes sent", output)
+    assert sorted(int(count) for count, _ in sent) == sorted([1, 4, 16] * 2 * ranks_per_node)
     parameters = count_parameters(small(corpus, "run", changes), corpus.manifest.tokenizer.size)
-    assert sorted(int(count) for count, _ in sent) == [1, 1, 4, 4, 16, 16]  # on each node
-    assert 2 * bytes_sent(parameters, "bf16", ranks=2) == 3 * 2 * parameters
-    for _, size in sent:
-        assert int(size) == pytest.approx(bytes_sent(parameters, "bf16", ranks=2), rel=0.05)
+    sizes = [int(size) / (2 * parameters) for _, size in sent]
+    print(f"{ranks_per_node} ranks a node {variables}: a node sends {min(sizes):.3f} to {max(sizes):.3f}")
+    return sizes, output
+
+
+def test_two_ranks_send_twice_the_parameters_in_a_step_however_many_micro_batches(cluster, corpus):
+    sizes, output = count_traffic(cluster, corpus, 1)
+    assert all(2 < 2 * size <= 2.1 for size in sizes)
+    assert re.search(r"Network +all-reduce over 2 nodes and 2 ranks: [\d.]+ GB/s", output) and "TCP" not in output
+
+
+def test_two_levels_send_less_between_nodes_and_tcp_beside_infiniband_is_named(cluster, corpus):
+    (port := Path("infiniband/mlx5_0/ports/1")).mkdir(parents=True)
+    (port / "state").write_text("4: ACTIVE\n")
+    (port / "link_layer").write_text("InfiniBand\n")
+    two_levels, output = count_traffic(cluster, corpus, 2)
+    one_level, _ = count_traffic(cluster, corpus, 2, "ONE_LEVEL=1")
+    assert max(two_levels) < 1.05 and min(one_level) > 1.5
+    assert output.count("using TCP although the nodes have InfiniBand") == 1
 
 
 def test_a_job_array_prepares_the_corpus_that_one_command_does(cluster, corpus, text_file, tokenizer_dir, tmp_path):

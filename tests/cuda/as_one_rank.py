@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+import torch._inductor.config
 import torch.distributed as dist
 import torch.utils.cpp_extension
 
@@ -51,13 +52,14 @@ def watch_the_steps():
     from bertforge.train.engine.engine import Engine
 
     accumulate = Engine.accumulate
+    torch._inductor.config.triton.autotune_pointwise = False  # timing many versions of a kernel means nothing here
 
     def watched(engine, batch, step):
         events, counters = take_events(), torch._dynamo.utils.counters
         if report["graphs"]:  # what has happened since the step before began
             report["steps"].append(events)
         else:
-            report["rehearsal_peak"] = torch.cuda.max_memory_allocated()
+            report["first_peak"] = torch.cuda.max_memory_allocated()
             torch.cuda.reset_peak_memory_stats()
             # The product would run a shape that it had not rehearsed without the compiler, and so hide it.
             torch.compiler.set_stance("fail_on_recompile")

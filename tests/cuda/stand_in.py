@@ -12,6 +12,7 @@ import torch
 
 HERE = Path(__file__).parent
 PACKAGES = Path(torch.__file__).parent.parent
+CAPABILITIES = [70, 80] if str(torch.version.cuda).startswith("12") else [80]  # V100 and A100
 TRITON_HEADERS = PACKAGES / "triton/backends/nvidia/include"
 
 
@@ -22,8 +23,8 @@ class Outcome(NamedTuple):
 
 
 class StandIn:
-    def __init__(self, folder, capability, memory_gib):
-        self.folder, self.capability = folder, capability
+    def __init__(self, folder, capability):
+        self.folder, self.caches, self.capability = folder, folder, capability
         (folder / "rest.c").write_text(
             "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in sorted(_functions_in_use()))
         )
@@ -31,7 +32,7 @@ class StandIn:
         nccl = torch.cuda.nccl.version()
         constants = {
             "CAPABILITY": capability,
-            "MEMORY_GIB": memory_gib,
+            "MEMORY_GIB": 16 if capability == 70 else 40,
             "RUNTIME_VERSION": 1_000 * major + 10 * minor,
             "NCCL_VERSION": 10_000 * nccl[0] + 100 * nccl[1] + nccl[2],
         }
@@ -49,8 +50,8 @@ class StandIn:
             "LD_PRELOAD": self.folder / "libcuda.so.1",
             "LD_LIBRARY_PATH": self.folder,
             "TRITON_LIBCUDA_PATH": self.folder,
-            "TRITON_CACHE_DIR": self.folder / "triton",
-            "TORCHINDUCTOR_CACHE_DIR": self.folder / "inductor",
+            "TRITON_CACHE_DIR": self.caches / "triton",
+            "TORCHINDUCTOR_CACHE_DIR": self.caches / "inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": 1,
             "TORCH_NCCL_RANKS_PER_ROOT": ranks,  # or NCCL's start would wait for other ranks
             "DS_ACCELERATOR": "cuda",

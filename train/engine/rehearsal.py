@@ -16,7 +16,7 @@ from .. import watchdog
 from ..hardware import OUT_OF_MEMORY_ADVICE
 from .compiling import stop_compiling
 from .engine import Engine, Kernels
-from .self_check import find_mismatch
+from .self_check import NoRoomForThePlainPath, find_mismatch
 from .shapes import lowest_and_highest_mask_rate, phase_shapes
 
 PLAIN = Kernels()
@@ -89,7 +89,7 @@ def _samples_of_each_shape(engine: Engine, mixture: Mixture) -> Iterator[list[Ba
 
 def _try(engine: Engine, samples: list[Batch]) -> Failure | None:
     try:
-        if engine.kernels != PLAIN and (mismatch := find_mismatch(engine, samples)):
+        if engine.kernels != PLAIN and (mismatch := _check(engine, samples)):
             return Failure(mismatch)
         scores = engine.scores(samples[0])  # as in training, with dropout
         engine.exchange.backward(scores, torch.ones_like(scores), first=True, last=False)
@@ -103,6 +103,17 @@ def _try(engine: Engine, samples: list[Batch]) -> Failure | None:
         _require_a_working_device(engine, reason)
         return Failure(reason)
     return None
+
+
+def _check(engine: Engine, samples: list[Batch]) -> str | None:
+    try:
+        return find_mismatch(engine, samples)
+    except NoRoomForThePlainPath:  # falling back to it would end a run that does fit
+        rows, seq_len = samples[0].input_ids.shape
+        engine.ranks.say(
+            f"The kernels are not checked at {rows} rows of {seq_len} tokens: the plain path does not fit."
+        )
+        return None
 
 
 def _require_a_working_device(engine: Engine, reason: str) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...data.batch import Batch
 from ...model.heads import PretrainingModel
 from .. import watchdog
+from ..hardware import DTYPES
 from ..loss import label_counts, summed_scores
 from .engine import Engine, new_model
 
@@ -21,6 +22,10 @@ _ROUNDING_FACTOR = 3
 _FLOORS = {"fp32": 1e-3, "fp16": 5e-3, "bf16": 1e-2}
 _HIGHEST_LOSS_SCALE = 2.0**12  # a run starts higher, where fp16 is expected to overflow
 _PLAIN_PIECES = 4  # fp32 and masks take more memory than the micro-batch was sized for
+
+
+class NoRoomForThePlainPath(Exception):
+    """The micro-batch fits with the engine's kernels, but its copy in fp32 and under masks does not."""
 
 
 class Result(NamedTuple):
@@ -50,10 +55,14 @@ def _compare(engine: Engine, micro: Batch) -> str | None:
     gradients = {name: engine.exchange.gradient_sums[weight] for name, weight in _trained(engine.model)}
     fast = Result(_loss(scores, factors), gradients)
 
-    copy = _plain_copy(engine)
-    exact = _plain_result(copy, micro, factors)
-    plain = _plain_result(copy.to(next(engine.model.parameters()).dtype), micro, factors)
-    for fast_errors, plain_errors in zip(_errors(fast, exact), _errors(plain, exact), strict=True):
+    try:
+        copy = _plain_copy(engine)
+        exact = _plain_result(copy, micro, factors)
+        plain = _plain_result(copy.to(DTYPES[engine.precision]), micro, factors)
+        errors = _errors(fast, exact), _errors(plain, exact)
+    except torch.OutOfMemoryError as error:
+        raise NoRoomForThePlainPath from error
+    for fast_errors, plain_errors in zip(*errors, strict=True):
         worst, rounding = max(fast_errors, key=fast_errors.__getitem__), max(plain_errors.values())
         if fast_errors[worst] > _ROUNDING_FACTOR * rounding + _FLOORS[engine.precision]:
             found = f"off by {fast_errors[worst]:.1%}" if math.isfinite(fast_errors[worst]) else "not finite"
