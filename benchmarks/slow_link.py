@@ -25,7 +25,7 @@ from bertforge.train.forecast import Cluster, exchange_wait
 CLUSTER = Path(__file__).parent.parent / "tests/cluster.sh"
 SETTINGS = (
     "model.layers=8 model.hidden=256 model.heads=4 model.intermediate=704 train.global_batch=32 train.micro_batch=16 "
-    "train.steps=12 data.workers=0 eval.rows=0 log.every=1"
+    "train.steps=9 data.workers=0 eval.rows=0 log.every=1"
 )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import flash_on_cpu
 import pytest
 import torch
-from support import assert_identical_runs, metrics, refused, small, train
+from support import assert_identical_runs, metrics, refused, signal_at, small, train
 
 from bertforge.launcher.recipe import load_settings
 from bertforge.model import flash
@@ -97,7 +97,7 @@ def leave_no_room_for_masks(ranks):
 
 
 def test_a_run_that_fits_only_without_masks_says_that_it_is_not_checked(tmp_path, corpus):
-    output = train(small(corpus, tmp_path), faults=[as_on_an_a100, leave_no_room_for_masks])
+    output = train(small(corpus, tmp_path), faults=[as_on_an_a100, leave_no_room_for_masks, signal_at(5)])
     assert "not checked at 4 rows of 32 tokens" in output and "Kernels   FlashAttention" in output
 
 

@@ -40,7 +40,10 @@ class Collectives:
         for group in self._levels:
             sent = part.view(group.size(), -1)
             received = torch.empty_like(sent)
-            dist.all_to_all_single(received, sent, group=group)
+            if sent.is_cpu:
+                _swap_over_gloo(received, sent, group)
+            else:
+                dist.all_to_all_single(received, sent, group=group)
             if group is self._levels[-1]:
                 torch.mean(received, dim=0, dtype=shard.dtype, out=shard)
             else:
@@ -50,7 +53,25 @@ class Collectives:
         """Each rank has its own shard of `whole`, and gets all the others."""
         part = whole.view(self._nodes * self._per_node, -1)[dist.get_rank()]
         for group in reversed(self._levels):
-            gathered = part.new_empty(group.size() * len(part))
-            dist.all_gather_into_tensor(gathered, part, group=group)
-            part = gathered
+            gathered = part.new_empty(group.size(), len(part))
+            if part.is_cpu:
+                _swap_over_gloo(gathered, part.expand_as(gathered), group)
+            else:
+                dist.all_gather_into_tensor(gathered.view(-1), part, group=group)
+            part = gathered.view(-1)
         whole.view(self._nodes, self._per_node, -1).copy_(part.view(self._per_node, self._nodes, -1).transpose(0, 1))
+
+
+def _swap_over_gloo(received: Tensor, sent: Tensor, group: dist.ProcessGroup) -> None:
+    """An all-to-all of rows, which posts its receives first.
+
+    Gloo's collectives send first. The notice that a rank is ready to receive then waits behind its own data, and the
+    two directions of a link take turns.
+    """
+    own = group.rank()
+    peers = [peer for peer in range(group.size()) if peer != own]
+    transfers = [group.recv([received[peer]], peer, 0) for peer in peers]
+    transfers += [group.send([sent[peer]], peer, 0) for peer in peers]
+    received[own] = sent[own]
+    for transfer in transfers:
+        transfer.wait()
