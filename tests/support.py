@@ -37,6 +37,7 @@ SMALL = (
 
 # Ranks are real processes, forked from one that has already paid for the imports. CUDA survives no fork.
 START = "spawn" if os.environ.get("DS_ACCELERATOR") == "cuda" else "forkserver"
+STALL_MINUTES = 15 if START == "spawn" else 2  # on a GPU, a rank compiles first
 multiprocessing.set_forkserver_preload(["support", "bertforge.train.job", "bertforge.launcher.export", "conftest"])
 
 
@@ -53,7 +54,7 @@ class Outcome(NamedTuple):
     output: str
 
 
-def on_ranks(work, count, stall_minutes=2):
+def on_ranks(work, count, stall_minutes=STALL_MINUTES):
     """Run work(ranks) on `count` ranks."""
     with tempfile.TemporaryDirectory() as folder:
         log, status = Path(folder, "log"), 0
@@ -77,7 +78,7 @@ def _rank(rank, work, count, folder, stall_minutes):
 
 def attempt(settings, ranks=1, faults=()):
     """`bertforge pretrain`, after each rank has called every fault with its Ranks."""
-    return on_ranks(partial(_pretrain, settings, faults), ranks, min(2, settings.train.stall_minutes))
+    return on_ranks(partial(_pretrain, settings, faults), ranks, min(STALL_MINUTES, settings.train.stall_minutes))
 
 
 def _pretrain(settings, faults, ranks):

@@ -93,12 +93,35 @@ def leave_no_room_for_masks(ranks):
     def make_mask(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    attention._make_mask = make_mask
+    if ranks.rank == 1:
+        attention._make_mask = make_mask
 
 
 def test_a_run_that_fits_only_without_masks_says_that_it_is_not_checked(tmp_path, corpus):
-    output = train(small(corpus, tmp_path), faults=[as_on_an_a100, leave_no_room_for_masks, signal_at(5)])
-    assert "not checked at 4 rows of 32 tokens" in output and "Kernels   FlashAttention" in output
+    output = train(small(corpus, tmp_path), 2, [as_on_an_a100, leave_no_room_for_masks, signal_at(2)])
+    assert "could not be checked. At 4 rows of 32 tokens, on rank 1" in output and "Kernels   FlashAttention" in output
+
+
+def overflow_in_the_plain_path(ranks):
+    from bertforge.model.attention import Attention
+
+    mix = Attention._mix
+    Attention._mix = lambda *inputs: mix(*inputs) * (1 if inputs[-1].dtype == torch.float32 else torch.inf)
+
+
+def test_a_plain_path_that_is_no_measure_passes_nothing(tmp_path, corpus):
+    faults = [as_on_an_a100, overflow_in_the_plain_path, signal_at(2)]
+    assert "the plain path itself is far from fp32" in train(small(corpus, tmp_path, "train.precision=bf16"), 1, faults)
+
+
+def give_nan_with_dropout(ranks):
+    attend = flash._forward
+    flash._forward = lambda query, *rest: attend(query * (torch.nan if rest[-1] else 1), *rest)
+
+
+def test_a_kernel_that_fails_only_with_dropout_is_caught(tmp_path, corpus):
+    output = train(small(corpus, tmp_path, "model.dropout=0.1"), faults=[as_on_an_a100, give_nan_with_dropout])
+    assert "not finite with dropout" in output and metrics(tmp_path, "skipped_steps")[12] == 0
 
 
 def test_a_moving_mask_rate_and_a_batch_ramp_make_few_shapes():

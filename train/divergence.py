@@ -78,7 +78,9 @@ def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
     """Each row's mean loss, and whether this rank's gradient is finite. ZeRO sees none of it."""
     trained = [parameter for parameter in engine.model.parameters() if parameter.requires_grad]
     losses, finite = [], True
-    for (logits, pairs), micro in map(engine.forward, engine.split(batch)):
+    # Uncompiled, a whole micro-batch might not fit.
+    rows = engine.settings.rows_at(batch.input_ids.shape[1], engine.micro_batch // 4)
+    for (logits, pairs), micro in map(engine.forward, batch.split(rows)):
         sums = torch.stack([summed_loss(*row) for row in zip(logits.split(1), micro.labels.split(1), strict=True)])
         means = sums / (micro.labels != NO_LABEL).sum(dim=1).clamp(min=1)
         loss = means.mean() + (0 if pairs is None else summed_loss(pairs, micro.pair_labels) / len(means))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
 import torch
+import torch._functorch.config
 
 from ...model.heads import PretrainingModel
 from ..loss import LossFunction, summed_loss
@@ -25,6 +26,8 @@ def set_compiled(model: PretrainingModel, compiled: bool) -> LossFunction:
     torch.compiler.reset()
     torch.compiler.set_stance("default")
     torch._dynamo.config.recompile_limit = _MOST_VERSIONS
+    # On CUDA, recomputed dropout would get a generator of its own, which the step's seed does not reach.
+    torch._functorch.config.graphsafe_rng_functionalization = False
     for region in (*model.encoder.layers, model.mlm):
         vars(region).pop("forward", None)
         if compiled:  # Module.compile() would take in the hooks that wait for new weights

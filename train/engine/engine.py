@@ -84,9 +84,6 @@ class Engine:
         self.kernels, self.micro_batch = kernels, micro_batch
         self._token_loss = set_compiled(self.model, kernels.compiled)
 
-    def split(self, batch: Batch) -> list[Batch]:
-        return list(batch.split(self.settings.rows_at(batch.input_ids.shape[1], self.micro_batch)))
-
     def forward(self, micro: Batch) -> tuple[Logits, Batch]:
         """Takes a micro-batch on the host, and returns its copy on the device too."""
         sequences = find_sequences(micro.positions, self.ranks.device) if self.kernels.flash else None
@@ -131,7 +128,7 @@ class Engine:
 
     def _micro_batches(self, batch: Batch, step: int) -> list[Batch]:
         if not self.kernels.compiled:
-            return self.split(batch)
+            return list(batch.split(self.settings.rows_at(batch.input_ids.shape[1], self.micro_batch)))
         phase = self.settings.phase_at(step)
         return split_and_pad(batch, phase_shapes(self.settings, phase, self.ranks.size, self.micro_batch))
 

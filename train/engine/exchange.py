@@ -5,7 +5,8 @@ new weights return in the opposite order, and the next forward pass waits for ea
 ranks send the same blocks in the same order, however many micro-batches each of them runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -15,6 +16,8 @@ from .background import Background, Stopwatch, Wait
 from .blocks import Block
 from .collectives import Collectives
 from .zero import Partition
+
+_COPIES_IN_FLIGHT = 3  # of a block: as sent, as received, and on the second level
 
 
 class Exchange:
@@ -58,6 +61,21 @@ class Exchange:
         if not self._alone:
             for index, partition in enumerate(self._partitions):
                 self._in_flight[index] = self.start(partial(self._collectives.all_gather, partition.weights))
+
+    def connect(self) -> None:
+        """Exchange once to no effect. NCCL takes memory for its connections only when they are first used."""
+        if not self._alone:
+            for whole, partition in zip(self._flat_sums, self._partitions, strict=True):
+                self._background.start(partial(self._collectives.reduce_scatter, whole, partition.gradient))()
+                self._background.start(partial(self._collectives.all_gather, partition.weights))()
+
+    @contextmanager
+    def holding_its_memory(self) -> Iterator[None]:
+        """For a rehearsal, which sends nothing: take what the largest block needs while it is in flight."""
+        largest = max((partition.weights for partition in self._partitions), key=len)
+        held = largest.new_empty(0 if self._alone else _COPIES_IN_FLIGHT * len(largest))
+        yield
+        del held
 
     def start(self, collective: Callable[[], object]) -> Wait:
         """Queue it behind all that is in flight."""

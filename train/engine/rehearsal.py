@@ -4,7 +4,6 @@ import gc
 import math
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import NamedTuple
 
 import torch
 
@@ -12,20 +11,14 @@ from ...data.batch import Batch
 from ...data.errors import UserError
 from ...data.mixture import Mixture
 from ...data.rows import Rows
-from .. import watchdog
 from ..hardware import OUT_OF_MEMORY_ADVICE
 from .compiling import stop_compiling
 from .engine import Engine, Kernels
-from .self_check import NoRoomForThePlainPath, find_mismatch
+from .self_check import Finding, check_kernels, run_fast_path
 from .shapes import lowest_and_highest_mask_rate, phase_shapes
 
 PLAIN = Kernels()
-_SAMPLES = 3  # micro-batches of each shape; the later ones only confirm a mismatch
-
-
-class Failure(NamedTuple):
-    text: str
-    out_of_memory: bool = False
+_SAMPLES = 5  # micro-batches of each shape; the later ones only confirm a mismatch
 
 
 def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Callable[[bool], int]) -> None:
@@ -33,17 +26,17 @@ def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Ca
     ranks, candidates = engine.ranks, _candidates(engine, flash)
     if candidates == [PLAIN] and ranks.device.type == "cpu":
         return
-    for kernels in candidates:
+    engine.exchange.connect()
+    while candidates:
+        kernels = candidates.pop(0)
         engine.use(kernels, size_micro_batch(kernels.flash))
         ranks.say(f"Rehearsing every shape of the run: {kernels}, in micro-batches of {engine.micro_batch} rows.")
-        while (failure := _first_failure(engine, mixture)) and failure.out_of_memory:
-            if engine.settings.train.micro_batch != "auto" or engine.micro_batch == 1:
-                raise UserError(f"{failure.text} {OUT_OF_MEMORY_ADVICE}")
-            engine.use(kernels, math.ceil(engine.micro_batch / 2))
-            ranks.say(f"{failure.text} Trying micro-batches of {engine.micro_batch} rows.")
-        if not failure:
+        if not (failure := _failure_once_it_fits(engine, mixture)):
             stop_compiling()
             return
+        masks_can_go = not kernels.flash and any(later.flash for later in candidates)
+        if failure.kind == "out of memory" and not masks_can_go:
+            raise UserError(f"{failure.text} {OUT_OF_MEMORY_ADVICE}")
         ranks.say(f"The self-check failed. {failure.text} All ranks fall back to slower kernels.")
 
 
@@ -55,20 +48,33 @@ def _candidates(engine: Engine, flash: bool) -> list[Kernels]:
     return list(dict.fromkeys(Kernels(flash, compiled) for compiled, flash in choices))
 
 
-def _first_failure(engine: Engine, mixture: Mixture) -> Failure | None:
+def _failure_once_it_fits(engine: Engine, mixture: Mixture) -> Finding | None:
+    """Halves an automatic micro-batch for as long as memory runs out."""
+    while (failure := _first_failure(engine, mixture)) and failure.kind == "out of memory":
+        if engine.settings.train.micro_batch != "auto" or engine.micro_batch == 1:
+            break
+        engine.use(engine.kernels, math.ceil(engine.micro_batch / 2))
+        engine.ranks.say(f"{failure.text} Trying micro-batches of {engine.micro_batch} rows.")
+    return failure
+
+
+def _first_failure(engine: Engine, mixture: Mixture) -> Finding | None:
     for samples in _samples_of_each_shape(engine, mixture):
-        failure = _try(engine, samples)
+        own = _try(engine, samples)
         # A failed pass leaves gradients and tensors behind, and the plain path's blocks would fragment the memory.
         engine.model.zero_grad()
         gc.collect()
         torch.cuda.empty_cache()
-        watchdog.beat()
-        failures = [(rank, found) for rank, found in enumerate(engine.ranks.gather(failure)) if found]
-        if failures:
-            (rank, found), (rows, seq_len) = failures[0], samples[0].input_ids.shape
-            others = f" and {len(failures) - 1} more" if len(failures) > 1 else ""
-            where = f"At {rows} rows of {seq_len} tokens, on {engine.ranks.name(rank)}{others}"
-            return found._replace(text=f"{where}: {found.text.rstrip('.')}.")
+        findings = {rank: found for rank, found in enumerate(engine.ranks.gather(own)) if found}
+        if not findings:
+            continue
+        rank = min(findings, key=lambda rank: findings[rank].kind == "not checked")
+        (kind, text), (rows, seq_len) = findings[rank], samples[0].input_ids.shape
+        others = f" and {len(findings) - 1} more" if len(findings) > 1 else ""
+        text = f"At {rows} rows of {seq_len} tokens, on {engine.ranks.name(rank)}{others}: {text.rstrip('.')}."
+        if kind != "not checked":
+            return Finding(kind, text)
+        engine.ranks.say(f"The kernels could not be checked. {text}")
     return None
 
 
@@ -87,33 +93,23 @@ def _samples_of_each_shape(engine: Engine, mixture: Mixture) -> Iterator[list[Ba
             yield [micro.padded(rows, slots) for micro in text.batch(own, mask_rate).split(rows)]
 
 
-def _try(engine: Engine, samples: list[Batch]) -> Failure | None:
+def _try(engine: Engine, samples: list[Batch]) -> Finding | None:
     try:
-        if engine.kernels != PLAIN and (mismatch := _check(engine, samples)):
-            return Failure(mismatch)
-        scores = engine.scores(samples[0])  # as in training, with dropout
-        engine.exchange.backward(scores, torch.ones_like(scores), first=True, last=False)
-        scores.tolist()  # a GPU reports its errors late
+        finding = None if engine.kernels == PLAIN else check_kernels(engine, samples)
+        with engine.exchange.holding_its_memory():
+            loss, gradients = run_fast_path(engine, samples[0])  # with dropout, which takes other kernels
+        finite = math.isfinite(loss + torch.nn.utils.get_total_norm(gradients.values()))
     except torch.OutOfMemoryError:
-        return Failure("out of memory", out_of_memory=True)
+        return Finding("out of memory", "out of memory")
     except Exception as error:
         if engine.kernels == PLAIN:
             raise
         reason = " ".join(str(error).strip().partition("\n\n")[0].split())[:300] or type(error).__name__
         _require_a_working_device(engine, reason)
-        return Failure(reason)
-    return None
-
-
-def _check(engine: Engine, samples: list[Batch]) -> str | None:
-    try:
-        return find_mismatch(engine, samples)
-    except NoRoomForThePlainPath:  # falling back to it would end a run that does fit
-        rows, seq_len = samples[0].input_ids.shape
-        engine.ranks.say(
-            f"The kernels are not checked at {rows} rows of {seq_len} tokens: the plain path does not fit."
-        )
-        return None
+        return Finding("fault", reason)
+    if finding or finite or engine.kernels == PLAIN:
+        return finding
+    return Finding("fault", "the gradient is not finite with dropout")
 
 
 def _require_a_working_device(engine: Engine, reason: str) -> None:

@@ -1,10 +1,11 @@
 """Compare the engine's kernels with the plain path, on the run's own weights and text."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,16 +17,19 @@ from ..hardware import DTYPES
 from ..loss import label_counts, summed_scores
 from .engine import Engine, new_model
 
-# Rounding alone moves a 16-bit gradient by 1% on random weights, and by tens of percent on some trained ones. So both
+# Rounding alone moves a 16-bit gradient by 1% on random weights, and by far more on some trained ones. So both
 # paths are measured against fp32, and the fast one may be this many times as far off as the plain one, plus a floor.
 _ROUNDING_FACTOR = 3
 _FLOORS = {"fp32": 1e-3, "fp16": 5e-3, "bf16": 1e-2}
+_TOO_NOISY = 0.15  # if rounding moves the usual module's gradient further, a wrong one could pass too
 _HIGHEST_LOSS_SCALE = 2.0**12  # a run starts higher, where fp16 is expected to overflow
+_LOSS = "the loss"
 _PLAIN_PIECES = 4  # fp32 and masks take more memory than the micro-batch was sized for
 
 
-class NoRoomForThePlainPath(Exception):
-    """The micro-batch fits with the engine's kernels, but its copy in fp32 and under masks does not."""
+class Finding(NamedTuple):
+    kind: Literal["fault", "out of memory", "not checked"]
+    text: str
 
 
 class Result(NamedTuple):
@@ -33,41 +37,57 @@ class Result(NamedTuple):
     gradients: dict[str, Tensor]
 
 
-def find_mismatch(engine: Engine, samples: list[Batch]) -> str | None:
-    """Describes how the loss or a gradient is further off than rounding explains, if it is. Needs no other rank.
+def check_kernels(engine: Engine, samples: list[Batch]) -> Finding | None:
+    """None if the loss and the gradient are as close as rounding allows. It needs no other rank.
 
-    On trained weights, one token's rounding now and then swings a whole gradient. A faulty kernel fails every sample.
+    On trained weights, one token's rounding now and then swings a whole gradient, while a faulty kernel fails every
+    sample. So the first sample that passes ends the check.
     """
-    mismatch = None
+    findings, loss_scale = [], min(engine.zero.loss_scale, _HIGHEST_LOSS_SCALE)
     for micro in samples:
-        if not (mismatch := _compare(engine, micro)):
-            break
-        watchdog.beat()
-    return mismatch
+        if not (finding := _compare(engine, micro, loss_scale)):
+            return None
+        findings.append(finding)
+        loss_scale = max(1.0, loss_scale / 4)  # in case it made the plain path overflow
+    faults = [finding for finding in findings if finding.kind == "fault"]
+    return faults[0] if 2 * len(faults) > len(findings) else next(rest for rest in findings if rest.kind != "fault")
 
 
-def _compare(engine: Engine, micro: Batch) -> str | None:
-    counts = label_counts(micro).clamp(min=1).to(engine.ranks.device)
-    factors = min(engine.zero.loss_scale, _HIGHEST_LOSS_SCALE) / counts
-    with _without_dropout(engine.model):
-        scores = engine.scores(micro)
-        engine.exchange.backward(scores, factors, first=True, last=False)
+def run_fast_path(engine: Engine, micro: Batch, loss_scale: float = 1.0) -> Result:
+    """One micro-batch as in training, but nothing is sent."""
+    scores, factors = engine.scores(micro), _factors(micro, loss_scale).to(engine.ranks.device)
+    engine.exchange.backward(scores, factors, first=True, last=False)
+    watchdog.beat()
     gradients = {name: engine.exchange.gradient_sums[weight] for name, weight in _trained(engine.model)}
-    fast = Result(_loss(scores, factors), gradients)
+    return Result(_loss(scores, factors), gradients)
 
+
+def _compare(engine: Engine, micro: Batch, loss_scale: float) -> Finding | None:
+    with _without_dropout(engine.model):
+        fast = run_fast_path(engine, micro, loss_scale)
     try:
-        copy = _plain_copy(engine)
+        copy, factors = _plain_copy(engine), _factors(micro, loss_scale).to(engine.ranks.device)
         exact = _plain_result(copy, micro, factors)
         plain = _plain_result(copy.to(DTYPES[engine.precision]), micro, factors)
-        errors = _errors(fast, exact), _errors(plain, exact)
-    except torch.OutOfMemoryError as error:
-        raise NoRoomForThePlainPath from error
-    for fast_errors, plain_errors in zip(*errors, strict=True):
-        worst, rounding = max(fast_errors, key=fast_errors.__getitem__), max(plain_errors.values())
-        if fast_errors[worst] > _ROUNDING_FACTOR * rounding + _FLOORS[engine.precision]:
-            found = f"off by {fast_errors[worst]:.1%}" if math.isfinite(fast_errors[worst]) else "not finite"
-            return f"{worst} is {found}, where the plain path is within {rounding:.1%} of fp32"
-    return None
+        errors, rounding = _errors(fast, exact), _errors(plain, exact)
+    except torch.OutOfMemoryError:  # falling back to the plain path would end a run that does fit
+        return Finding("not checked", "the plain path does not fit in memory")
+    usual = statistics.median_high(rounding.values())
+    if usual > _TOO_NOISY or math.inf in rounding.values():
+        return Finding("not checked", "the plain path itself is far from fp32 on these weights")
+    allowed = {
+        name: _ROUNDING_FACTOR * (own if name == _LOSS else max(own, usual)) + _FLOORS[engine.precision]
+        for name, own in rounding.items()
+    }
+    worst = max(errors, key=lambda name: errors[name] / allowed[name])
+    if errors[worst] <= allowed[worst]:
+        return None
+    found = f"off by {errors[worst]:.1%}" if math.isfinite(errors[worst]) else "not finite"
+    return Finding("fault", f"{worst} is {found}, where the plain path is within {rounding[worst]:.1%} of fp32")
+
+
+def _factors(micro: Batch, loss_scale: float) -> Tensor:
+    return loss_scale / label_counts(micro).clamp(min=1)
 
 
 def _plain_copy(engine: Engine) -> PretrainingModel:
@@ -94,13 +114,13 @@ def _loss(scores: Tensor, factors: Tensor) -> Tensor:
     return (scores.detach() * factors)[:2].sum()
 
 
-def _errors(found: Result, exact: Result) -> tuple[dict[str, float], dict[str, float]]:
+def _errors(found: Result, exact: Result) -> dict[str, float]:
     """Relative errors: of the loss, and of each module's gradient. A bias alone would be too small to judge."""
     modules: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     for name, gradient in exact.gradients.items():
         modules[f"the gradient of {name.rpartition('.')[0]}"].append((found.gradients[name], gradient))
-    gradient_errors = {module: _relative_error(pairs) for module, pairs in modules.items()}
-    return {"the loss": _relative_error([(found.loss, exact.loss)])}, gradient_errors
+    modules[_LOSS] = [(found.loss, exact.loss)]
+    return {name: _relative_error(pairs) for name, pairs in modules.items()}
 
 
 def _relative_error(pairs: list[tuple[Tensor, Tensor]]) -> float:
