@@ -40,8 +40,9 @@ test-cuda: .venv-cuda12/installed .venv-cuda13/installed
 	$(MAKE) --jobs=2 --output-sync test-cuda12 test-cuda13
 
 # The stand-in computes nothing, so the oldest torch also runs the engine's and the model's numbers on the CPU.
+# ON_CUDA12 selects among them, as pytest -k does.
 test-cuda12: .venv-cuda12/installed
-	.venv-cuda12/bin/pytest -m 'not gpu and not hub' tests/cuda $(addprefix tests/test_,engine.py flash.py stored.py)
+	.venv-cuda12/bin/pytest -m 'not gpu and not hub' -k '$(ON_CUDA12)' tests/cuda $(addprefix tests/test_,engine.py flash.py stored.py)
 
 test-cuda13: .venv-cuda13/installed
 	.venv-cuda13/bin/pytest -m stand_in tests/cuda
