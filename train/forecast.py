@@ -69,10 +69,8 @@ def run_seconds(
     with torch.device("meta"):
         model = PretrainingModel(settings.model, vocab_size)
     train, seconds = settings.train, 0.0
-    recomputation, seconds_per_weight = (
-        RECOMPUTATION[train.gradient_checkpointing],
-        width(precision) * cluster.seconds_per_byte(),
-    )
+    recomputation = RECOMPUTATION[train.gradient_checkpointing]
+    seconds_per_weight = width(precision) * cluster.seconds_per_byte()
     for phase in settings.phases():
         share = math.ceil(phase.global_batch / cluster.ranks)  # all wait for the rank with the most rows
         rate = mask_rate(settings, (phase.steps.start + phase.steps.stop) // 2)

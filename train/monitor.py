@@ -28,6 +28,7 @@ class Monitor:
         peaks = [peak_flops(name, engine.precision) or 0.0 for name in ranks.gather(device_name(ranks.device))]
         self._peak_flops = sum(peaks) if all(peaks) else None
         self._model, self._exchange = engine.model, engine.exchange
+        self._loading = Work(0, 0.0)  # of the step under way
         self._work: list[Work] = []
         self._stragglers: str | None = None
         self._open_window(progress)

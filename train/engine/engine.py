@@ -122,9 +122,8 @@ class Engine:
         if not skipped:
             self.exchange.share_weights()
         norm = math.inf if skipped else math.sqrt(square) / loss_scale
-        return Update(
-            lr, norm, loss_scale, skipped, skipped and can_lower, seconds["computing"], seconds["waiting"]
-        ), sums
+        timing = seconds["computing"], seconds["waiting"]
+        return Update(lr, norm, loss_scale, skipped, skipped and can_lower, *timing), sums
 
     def _micro_batches(self, batch: Batch, step: int) -> list[Batch]:
         if not self.kernels.compiled:
