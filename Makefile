@@ -54,6 +54,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	shellcheck slurm/*.sh tests/*.sh .ci/*
 
 setup: $(VENV)/installed-cuda$(CUDA)

@@ -13,15 +13,15 @@ import torch
 from ours import device, resolve
 from torch.profiler import ProfilerActivity, profile
 
+from bertforge.common.devices import keep_freed_memory
 from bertforge.data.corpus import open_corpus
-from bertforge.data.mixture import Mixture
-from bertforge.data.rows import Rows
-from bertforge.launcher.devices import keep_freed_memory
-from bertforge.model.flash import find_sequences
+from bertforge.data.stream.mixture import Mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.model.flash import find_sequences, supports_flash
 from bertforge.model.settings import Checkpointing
+from bertforge.train.build import losses_of, new_model
 from bertforge.train.engine.compiling import set_compiled
-from bertforge.train.engine.engine import new_model
-from bertforge.train.hardware import DTYPES, uses_flash
+from bertforge.train.runtime.hardware import DTYPES
 
 
 def kept_bytes(forward: Callable[[], torch.Tensor], gpu: bool = False) -> int:
@@ -49,14 +49,20 @@ def main() -> None:
     keep_freed_memory()
     rows = Rows(Mixture.of(corpus), "train", settings.data, seed=0)
     batch = rows.batch(range(args.rows), settings.data.mask_rate)
-    flash = gpu and uses_flash(settings, settings.train.precision, torch.cuda.get_device_capability())
+    flash = (
+        gpu
+        and settings.train.flash_attention
+        and supports_flash(
+            torch.cuda.get_device_capability(), DTYPES[settings.train.precision], settings.model.head_size
+        )
+    )
     sequences, batch = find_sequences(batch.positions, device()) if flash else None, batch.to(device())
     with device():
         model = new_model(settings, corpus.manifest.tokenizer.size).to(DTYPES[settings.train.precision])
-    summed_loss = set_compiled(model, gpu if settings.train.compile == "auto" else settings.train.compile)
+    loss = set_compiled(model, losses_of(settings), settings.train.compiles_on(device().type))["loss"]
 
     def forward() -> torch.Tensor:
-        return summed_loss(model(*batch.inputs, sequences).tokens, batch.labels)
+        return loss.total(model(*batch.inputs, sequences), batch)
 
     def seconds() -> float:
         start = time.perf_counter()

@@ -15,9 +15,9 @@ from pathlib import Path
 import httpx
 from load import BERTFORGE, ask, server
 
-from bertforge.tasks.files import read_task
+from bertforge.tasks.files.loading import read_task
+from bertforge.tasks.files.sheets import write_sheet
 from bertforge.tasks.settings import FileSettings
-from bertforge.tasks.sheets import write_sheet
 
 RARE_CLASSES, RARE_ROWS, CORRECTED_ROWS, CLIENTS = 10, 3, 40, 4
 

@@ -10,10 +10,10 @@ import torch
 
 from bertforge.serve.drift import FEWEST_OUTPUTS, measure_drift
 from bertforge.tasks.calibration import watched_output
-from bertforge.tasks.files import read_task
+from bertforge.tasks.files.loading import read_task
+from bertforge.tasks.models.task_model import open_task_model
 from bertforge.tasks.predictor import Predictor
 from bertforge.tasks.settings import FileSettings
-from bertforge.tasks.task_model import open_task_model
 
 
 def main() -> None:
@@ -23,7 +23,10 @@ def main() -> None:
     args = parser.parse_args()
     predictor, lots = Predictor(open_task_model(args.model, torch.device("cpu"))), np.random.default_rng(0)
     for name in args.files:
-        outputs = list(map(watched_output, predictor.predict(read_task(name, FileSettings(), labelled=False).examples)))
+        outputs = [
+            watched_output(one, predictor.model.spec)
+            for one in predictor.predict(read_task(name, FileSettings(), labelled=False).examples)
+        ]
         for size in (FEWEST_OUTPUTS, 1_000, 10_000):
             found = [measure_drift(predictor.model.spec.dev_outputs, lots.choice(outputs, size)) for _ in range(100)]
             distance = np.median([one.statistic for one in found])

@@ -8,7 +8,7 @@ from flask import Flask, request
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from bertforge.launcher.devices import keep_freed_memory
+from bertforge.common.devices import keep_freed_memory
 
 
 def main() -> None:

@@ -17,13 +17,13 @@ from xml.etree import ElementTree
 import torch
 from transformers import BertTokenizer
 
-from bertforge.data.prepare import prepare_corpus
+from bertforge.common.nvidia import why_torch_finds_no_gpu
+from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import VOCAB_SIZE, Source
-from bertforge.data.tokenizer import load_tokenizer
-from bertforge.data.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.load import load_tokenizer
+from bertforge.data.tokenizer.wordpiece import train_wordpiece
 from bertforge.launcher.demo_text import demo_documents
-from bertforge.launcher.nvidia import why_torch_finds_no_gpu
-from bertforge.launcher.recipe import split_arguments
+from bertforge.recipes.loader import split_arguments
 
 ROOT = Path(__file__).parent.parent
 MOST_TEST_WORKERS = 8

@@ -6,10 +6,10 @@ python benchmarks/loader.py RECIPE [section.key=value ...]
 import argparse
 import time
 
-from bertforge.data.mixture import open_mixture
-from bertforge.data.rows import Rows
-from bertforge.data.stream import StepStream, load
-from bertforge.launcher.recipe import load_settings
+from bertforge.data.stream.loader import StepStream, load
+from bertforge.data.stream.mixture import open_mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.recipes.loader import load_settings
 
 TOKENS = 20_000_000
 

@@ -9,12 +9,12 @@ import time
 import torch
 from checkpointing import kept_bytes
 
-from bertforge.data.batch import Batch
+from bertforge.common.devices import keep_freed_memory
 from bertforge.data.settings import VOCAB_SIZE
-from bertforge.launcher.devices import keep_freed_memory
-from bertforge.launcher.recipe import load_settings
-from bertforge.train.engine.engine import new_model
-from bertforge.train.loss import summed_loss
+from bertforge.data.stream.batch import Batch
+from bertforge.recipes.loader import load_settings
+from bertforge.train.build import new_model
+from bertforge.train.objectives.cross_entropy import summed_loss
 
 LENGTHS = (512, 2_048, 8_192)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from bertforge.launcher.recipe import load_settings
-from bertforge.train.hardware import native_precisions
+from bertforge.common.devices import native_precisions
+from bertforge.recipes.loader import load_settings
 from bertforge.train.settings import Settings
 
 Line = dict[str, float]

@@ -13,10 +13,10 @@ import torch
 from torch.nn import functional as F
 from transformers import AutoTokenizer, BertForPreTraining, DataCollatorForLanguageModeling, set_seed
 
-from bertforge.data.masking import NO_LABEL
-from bertforge.data.mixture import Mixture, open_mixture
-from bertforge.data.rows import Rows
 from bertforge.data.settings import DataSettings, PairTask
+from bertforge.data.stream.masking import NO_LABEL
+from bertforge.data.stream.mixture import Mixture, open_mixture
+from bertforge.data.stream.rows import Rows
 
 
 def describe_pairs(mixture: Mixture, task: PairTask) -> str:

@@ -21,14 +21,13 @@ from transformers import (
     TrainingArguments,
 )
 
+from bertforge.common.devices import keep_freed_memory, peak_memory
 from bertforge.data.corpus import Corpus, open_corpus
 from bertforge.data.shards import map_shard
-from bertforge.data.tokenizer import load_tokenizer
-from bertforge.launcher.devices import keep_freed_memory
-from bertforge.launcher.recipe import load_settings
+from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.model.heads import PretrainingModel
-from bertforge.model.stock import stock_twin
-from bertforge.train.hardware import peak_memory
+from bertforge.model.to_hf import to_hf_model
+from bertforge.recipes.loader import load_settings
 from bertforge.train.settings import Settings
 
 GPU_LOADER_WORKERS = 4  # the stock collator makes too few tokens for a GPU in one
@@ -90,7 +89,7 @@ def trial(settings: Settings, micro_batch: int, compiled: bool) -> None:
     ids, train = open_corpus(settings.data.corpus).manifest.tokenizer, settings.train
     with device():
         weights = PretrainingModel(settings.model, ids.size).state_dict()
-        config = stock_twin(settings.model, weights, pad=ids.pad, cls=ids.cls, sep=ids.sep).config
+        config = to_hf_model(settings.model, weights, pad=ids.pad, cls=ids.cls, sep=ids.sep).config
         del weights
         config.sparse_prediction = settings.model.modern
         attention = "eager" if settings.model.arch == "preln" else "sdpa"  # MegatronBert has no other

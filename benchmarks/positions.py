@@ -8,12 +8,12 @@ import argparse
 import torch
 from torch.nn import functional as F
 
-from bertforge.data.masking import NO_LABEL
-from bertforge.data.mixture import Mixture, open_mixture
-from bertforge.data.rows import Rows
-from bertforge.launcher.recipe import load_settings
-from bertforge.launcher.source import import_source, source_settings
+from bertforge.data.stream.masking import NO_LABEL
+from bertforge.data.stream.mixture import Mixture, open_mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.hub.init_from import import_source, source_settings
 from bertforge.model.heads import INIT_STD, PretrainingModel
+from bertforge.recipes.loader import load_settings
 
 SHORT = 128
 

@@ -11,15 +11,15 @@ from unittest.mock import patch
 import torch
 from torch.nn import functional as F
 
-from bertforge.data.batch import Batch
-from bertforge.data.mixture import open_mixture
-from bertforge.data.rows import Rows
-from bertforge.launcher.recipe import load_settings
-from bertforge.launcher.source import import_source
+from bertforge.data.stream.batch import Batch
+from bertforge.data.stream.mixture import open_mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.hub.init_from import import_source
 from bertforge.model.attention import Attention
-from bertforge.model.layers import Dropout
-from bertforge.train.engine.engine import new_model
-from bertforge.train.loss import summed_loss
+from bertforge.model.cpu_ops import Dropout
+from bertforge.recipes.loader import load_settings
+from bertforge.train.build import new_model
+from bertforge.train.objectives.cross_entropy import summed_loss
 
 ROWS = 4
 stock_linear = F.linear

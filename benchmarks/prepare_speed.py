@@ -17,10 +17,10 @@ from pathlib import Path
 import psutil
 
 from bertforge.data.corpus import open_corpus
-from bertforge.data.inputs import find_inputs
-from bertforge.data.readers import Tally, read_documents
+from bertforge.data.readers.documents import ReadCounts, read_documents
+from bertforge.data.readers.inputs import find_inputs
 from bertforge.data.settings import Source
-from bertforge.data.tokenizer import load_tokenizer
+from bertforge.data.tokenizer.load import load_tokenizer
 
 BATCH_DOCUMENTS = 1_000
 
@@ -28,7 +28,7 @@ BATCH_DOCUMENTS = 1_000
 def write_text(inputs: list[str], path: Path, megabytes: int) -> int:
     """Distinct documents, recombined from the inputs' paragraphs. Returns the bytes of their text."""
     source, rng, size = Source(tuple(inputs)), random.Random(0), 0
-    documents = read_documents(find_inputs(source), source, Tally())
+    documents = read_documents(find_inputs(source), source, ReadCounts())
     paragraphs = sorted({line.strip() for text in documents for line in text.splitlines() if line.strip()})
     with path.open("w", encoding="utf-8") as file:
         while size < megabytes * 10**6:

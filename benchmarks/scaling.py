@@ -5,19 +5,16 @@ python benchmarks/scaling.py RECIPE [section.key=value ...] [--gpus NAME ...]
 
 import argparse
 
+from bertforge.common.gpus import GPUS, Gpu, peak_flops
 from bertforge.data.settings import VOCAB_SIZE
-from bertforge.launcher.gpus import GPUS, Gpu
-from bertforge.launcher.recipe import load_settings
-from bertforge.train.footprint import micro_batch
-from bertforge.train.forecast import NETWORKS, Cluster, run_seconds
-from bertforge.train.hardware import gpu_precisions, peak_flops, uses_flash
+from bertforge.recipes.loader import load_settings
+from bertforge.train.estimates.footprint import set_up_on
+from bertforge.train.estimates.forecast import NETWORKS, Cluster, run_seconds
 from bertforge.train.settings import Settings
 
 
 def seconds(settings: Settings, gpu: Gpu, cluster: Cluster) -> float:
-    precision = gpu_precisions(gpu.capability)[0]
-    flash = uses_flash(settings, precision, gpu.capability)
-    rows = micro_batch(settings, VOCAB_SIZE, precision, cluster.ranks, gpu.memory, flash)
+    precision, rows, _ = set_up_on(gpu, cluster.ranks, settings, VOCAB_SIZE)
     return run_seconds(settings, VOCAB_SIZE, precision, cluster, peak_flops(gpu.name, precision), rows)
 
 

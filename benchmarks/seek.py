@@ -18,12 +18,12 @@ from pathlib import Path
 import psutil
 
 from bertforge.data.corpus import open_corpus
-from bertforge.data.mixture import open_mixture
-from bertforge.data.rows import Rows
 from bertforge.data.settings import DataSettings
-from bertforge.data.stream import share
-from bertforge.launcher.recipe import load_settings
-from bertforge.train.progress import Progress, rows_of_step
+from bertforge.data.stream.loader import shard_of
+from bertforge.data.stream.mixture import open_mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.recipes.loader import load_settings
+from bertforge.train.checkpoint.progress import Progress, rows_of_step
 
 TOKENS, RANKS, STEP, FURTHER_STEPS = 10**12, 1_024, 1_000_000, 300
 
@@ -46,7 +46,7 @@ def seek(folder: Path) -> dict[str, float]:
     rows = Rows(mixture, "train", DataSettings(), seed=0)
     found = {"shards": len(mixture.first.manifest.splits["train"]), "mb_after_imports": memory / 1e6}
     for step in range(STEP, STEP + FURTHER_STEPS):
-        rows.batch(share(rows_of_step(step, settings, Progress(), []), RANKS - 1, RANKS))
+        rows.batch(shard_of(rows_of_step(step, settings.schedules, Progress(), []), RANKS - 1, RANKS))
         if step == STEP:
             found |= {"seconds": time.perf_counter() - start, "mb_more": (process.memory_info().rss - memory) / 1e6}
     return found | {"more_open_files_in_the_end": process.num_fds() - files}

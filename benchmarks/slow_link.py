@@ -19,8 +19,8 @@ from ours import resolve
 
 from bertforge.data.corpus import open_corpus
 from bertforge.model.heads import PretrainingModel
-from bertforge.train.footprint import width
-from bertforge.train.forecast import Cluster, exchange_wait
+from bertforge.train.estimates.footprint import width
+from bertforge.train.estimates.forecast import Cluster, exchange_wait
 
 CLUSTER = Path(__file__).parent.parent / "tests/cluster.sh"
 SETTINGS = (

@@ -17,9 +17,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from bertforge.data.files import PARTIAL
-from bertforge.train.checkpoint import list_checkpoints
-from bertforge.train.run_dir import RunDir
+from bertforge.common.files import PARTIAL
+from bertforge.train.checkpoint.format import list_checkpoints
+from bertforge.train.checkpoint.run_dir import RunDir
 
 STEPS_PER_KILL = 10
 SETTINGS = (

@@ -16,10 +16,12 @@ from typing import Any
 import torch
 from ours import device, pretrain, resolve
 
+from bertforge.common.devices import device_name
+from bertforge.common.gpus import peak_flops
 from bertforge.data.corpus import open_corpus
 from bertforge.model.heads import PretrainingModel
 from bertforge.model.settings import LOCAL_RADIUS
-from bertforge.train.hardware import DTYPES, device_name, peak_flops
+from bertforge.train.runtime.hardware import DTYPES
 from bertforge.train.settings import Settings
 
 PEER_TOKENS = {"cpu": (1_024, 2_048, 4_096), "cuda": (8_192, 16_384, 32_768, 65_536)}  # in a micro-batch

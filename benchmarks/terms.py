@@ -11,7 +11,7 @@ from ours import pretrain
 from transformers import AutoModelForMaskedLM, set_seed
 
 from bertforge.data.corpus import open_corpus
-from bertforge.data.tokenizer import load_tokenizer
+from bertforge.data.tokenizer.load import load_tokenizer
 
 
 def main() -> None:

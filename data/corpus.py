@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from .errors import UserError, suggestion
-from .files import checksum
+from ..common.errors import UserError, suggestion
+from ..common.files import checksum
 from .manifest import FORMAT_VERSION, MANIFEST, SPLITS, TOKENIZER, Manifest, SplitName
 from .settings import DataSettings
 
@@ -100,3 +101,25 @@ def _not_a_corpus(path: Path) -> str:
         f"  bertforge tokenizer {text} --out tokenizer\n"
         f"  bertforge prepare {text} --tokenizer tokenizer --out {out}"
     )
+
+
+def describe_corpus(path: Path) -> dict[str, Any]:
+    manifest = open_corpus(path).manifest
+    return {
+        "documents": manifest.documents,
+        "tokens": manifest.tokens,
+        "held_out_documents": manifest.count_documents("held_out"),
+        "held_out_tokens": manifest.count_tokens("held_out"),
+        **{f"{reason}_documents": count for reason, count in manifest.dropped},
+        "sentences": manifest.sentences or None,
+        "chinese_words": manifest.chinese_words,
+        "cleaning": ", then ".join(manifest.tokenizer.cleaning.steps()) or None,
+        "unknown_tokens": manifest.unknown_tokens,
+        "unigram_entropy": manifest.unigram_entropy,
+        "vocab_size": manifest.tokenizer.size,
+        "shards": sum(map(len, manifest.splits.values())),
+        "format_version": manifest.format_version,
+        "fingerprint": manifest.fingerprint,
+        "tokenizer_fingerprint": manifest.tokenizer.fingerprint,
+        "length_histogram": manifest.length_histogram,
+    }

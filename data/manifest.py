@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .cleaning import NO_CLEANING, Cleaning
+from .tokenizer.cleaning import NO_CLEANING, Cleaning
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -1,9 +1,9 @@
 """Settings for reading text, for preparing it, and for the training stream."""
 
-import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -13,12 +13,10 @@ Masking = Literal["token", "word", "span"]
 PairTask = Literal["none", "nsp", "sop"]
 
 VOCAB_SIZE = 30_522
-HELD_OUT_SHARE = 0.01
+HELD_OUT_FRACTION = 0.01
 HELD_OUT_ROWS = 2_048
 SHARD_TOKENS = 2**25
 PART_CHARACTERS = 2**23
-# They ask a rank to save and stop, and its loader workers ignore them.
-STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,21 @@ class Source:
     split: str = "train"
     skip_bad: bool = False
 
+    @staticmethod
+    def of(inputs: "Inputs") -> "Source":
+        if isinstance(inputs, Source):
+            return inputs
+        return Source((inputs,) if isinstance(inputs, str | Path) else tuple(inputs))
+
+
+Inputs = str | Path | Sequence[str | Path] | Source
+
 
 @dataclass(frozen=True)
 class Preparation:
     """What a corpus stores besides its tokens, and how it is cut up."""
 
-    held_out_share: float = HELD_OUT_SHARE
+    held_out_fraction: float = HELD_OUT_FRACTION
     sentences: bool = False
     chinese_words: bool = False
     shard_tokens: int = SHARD_TOKENS
@@ -53,3 +60,6 @@ class DataSettings(BaseModel, extra="forbid", frozen=True):
     masking: Masking = "token"
     pair_task: PairTask = "none"
     workers: int = Field(1, ge=0, le=64)
+
+    def at_length(self, seq_len: int) -> Self:
+        return self.model_copy(update={"seq_len": seq_len})

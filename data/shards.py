@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .files import checksum
+from ..common.files import checksum
 from .manifest import Shard
-from .words import Flags
+from .tokenizer.words import Flags
 
 # The last two are optional, and have a flag for each token.
 TOKENS, WORD_STARTS, SENTENCE_STARTS = "input_ids", "word_starts", "sentence_starts"

@@ -1,1 +1,1 @@
-"""Commands, recipes and process set-up."""
+"""The command line."""

@@ -1,17 +1,18 @@
-"""The command line."""
+"""Parse the command line, run the command, and turn a UserError into a message."""
 
 import argparse
-import os
+import importlib
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from io import TextIOWrapper
 
-from ..data.errors import UserError, suggestion
-from . import commands, srun
-from .notices import report_failure
+from ..common.errors import UserError, suggestion
+from ..recipes.loader import split_arguments
+from ..train.runtime import srun
+from ..train.runtime.failure import report_failure
+from .commands import COMMANDS, demo, pretrain
 from .options import add_training_options
-from .parsers import make_parsers
 
 _EXTRAS = {
     **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "seqeval", "sklearn"), "tasks"),
@@ -21,11 +22,16 @@ _EXTRAS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser, parsers = make_parsers()
-    if argv and argv[0] in parsers:
-        _run(parsers[argv[0]].parse_intermixed_args(argv[1:]))
+    parser = ArgumentParser(prog="bertforge", description="Pretrain BERT-size encoders on DeepSpeed ZeRO-2.")
+    subparsers = parser.add_subparsers(metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f".commands.{name.replace('-', '_')}", __package__)
+        module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+        subparsers.choices[name].set_defaults(command=module.run)
+    if argv and argv[0] in COMMANDS:
+        _run(subparsers.choices[argv[0]].parse_intermixed_args(argv[1:]))
     elif argv and not argv[0].startswith("-"):
-        parser.error(f"there is no command {argv[0]}.{suggestion(argv[0], parsers)}")
+        parser.error(f"there is no command {argv[0]}.{suggestion(argv[0], COMMANDS)}")
     else:
         parser.parse_args(argv)
         parser.print_help()
@@ -40,15 +46,16 @@ def rank_main() -> None:
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)  # also in LOCAL_RANK
     parser.add_argument("--deepspeed", action="store_true", help=argparse.SUPPRESS)  # customary, and implied
     add_training_options(parser)
-    parser.set_defaults(command=commands.launched)
-    _run(parser.parse_intermixed_args())
+    args = parser.parse_intermixed_args()
+    recipe, args.overrides = split_arguments(args.arguments)
+    own_text = recipe or any(override.startswith("data.corpus=") for override in args.overrides)
+    args.recipe, args.command = recipe or "tiny", pretrain.run if own_text else demo.run
+    _run(args)
 
 
 def _run(args: Namespace) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a character that the locale lacks is no failure
-    # transformers would fetch GPU kernels from the Hub: that runs downloaded code, and fails without a network.
-    os.environ["USE_HUB_KERNELS"] = "0"
     try:
         srun.adopt_rank()
         args.command(args)

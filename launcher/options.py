@@ -1,20 +1,21 @@
 """Options that several commands have, and the types of their values."""
 
 import argparse
-import codecs
-import io
 import re
 import textwrap
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import get_args
 
 from pydantic import BaseModel
 
-from ..data.cleaning import UnicodeForm
-from ..data.settings import Format, TextUnit
-from .recipe import names_in, setting_names
+from ..common.settings import flatten
+from ..data.settings import Format, Source, TextUnit
+from ..data.tokenizer.cleaning import UnicodeForm
+from ..recipes.loader import setting_names
+from ..serve.settings import STATE
 
+DEFAULT = "default: %(default)s"
 MODEL_HELP = "RUN[@STEP], a transformers folder or a Hub name"
 
 
@@ -30,7 +31,7 @@ def add_inputs(parser: ArgumentParser, out: str = "DIR") -> None:
 
 def add_text_options(parser: ArgumentParser) -> None:
     parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: by each file's name")
-    parser.add_argument("--encoding", type=text_encoding, default="utf-8", metavar="NAME", help="default: %(default)s")
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="default: %(default)s")
     parser.add_argument("--split", default="train", metavar="NAME", help="of a data set (default: %(default)s)")
     parser.add_argument("--skip-bad", action="store_true", help="pass over unreadable documents, and count them")
     parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
@@ -50,7 +51,7 @@ def add_training_options(parser: ArgumentParser) -> None:
 
 def add_settings(parser: ArgumentParser, defaults: BaseModel) -> None:
     parser.add_argument("overrides", nargs="*", metavar="section.key=value")
-    _list_settings(parser, names_in(defaults))
+    _list_settings(parser, list(flatten(defaults)))
 
 
 def _list_settings(parser: ArgumentParser, names: list[str]) -> None:
@@ -58,29 +59,35 @@ def _list_settings(parser: ArgumentParser, names: list[str]) -> None:
     parser.epilog = "settings:\n" + textwrap.indent(textwrap.fill(" ".join(names), 78), "  ")
 
 
-def add_backbone(parser: ArgumentParser) -> None:
-    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="of a light method's model, if it has moved")
-
-
-def add_share(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--task", type=share_of_work, default=(0, 1), metavar="I/N", help="do share I, from 1, of N commands"
+def source_of(args: Namespace) -> Source:
+    return Source(
+        tuple(args.inputs), args.text_field, args.text_unit, args.format, args.encoding, args.split, args.skip_bad
     )
 
 
-def text_encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)  # codecs also knows names that are not for text
-    except LookupError as error:
-        raise argparse.ArgumentTypeError(f"{name} is no text encoding; try gb18030, cp1252 or utf-16") from error
-    return codecs.lookup(name).name
+def with_deepspeed_config(args: Namespace, overrides: list[str]) -> list[str]:
+    return overrides + ([f"train.deepspeed_config={args.deepspeed_config}"] if args.deepspeed_config else [])
 
 
-def share_of_work(text: str) -> tuple[int, int]:
+def add_state(parser: ArgumentParser, of_one_task: bool = True) -> None:
+    parser.add_argument("--state", type=Path, default=STATE, metavar="DIR", help=DEFAULT)
+    if of_one_task:
+        parser.add_argument("--task", metavar="NAME", help="needed if the server has several tasks")
+
+
+def add_part(parser: ArgumentParser) -> None:
+    parser.add_argument("--task", type=_part, default=(1, 1), metavar="I/N", help="do part I, from 1, of N commands")
+
+
+def _part(text: str) -> tuple[int, int]:
     parts = re.fullmatch(r"(\d+)/(\d+)", text)
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise argparse.ArgumentTypeError(f"{text} is not of the form I/N, with I from 1 to N")
-    return int(parts[1]) - 1, int(parts[2])
+    return int(parts[1]), int(parts[2])
+
+
+def add_backbone(parser: ArgumentParser) -> None:
+    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="of a light method's model, if it has moved")
 
 
 def positive(text: str) -> int:

@@ -7,18 +7,17 @@ from pathlib import Path
 from rich import get_console
 from rich.text import Text
 
-from ..data.batch import Batch
-from ..data.errors import UserError
-from ..data.masking import NO_LABEL
-from ..data.mixture import open_mixture
-from ..data.pairs import IS_NEXT
-from ..data.rows import Rows
-from ..train.checkpoint import list_checkpoints
-from ..train.progress import Progress, read_rollbacks, rows_of_step
-from ..train.run_dir import RunDir
-from ..train.schedule import mask_rate
+from ..common.errors import UserError
+from ..data.stream.batch import Batch
+from ..data.stream.masking import NO_LABEL
+from ..data.stream.mixture import open_mixture
+from ..data.stream.pairs import IS_NEXT
+from ..data.stream.rows import Rows
+from ..recipes.loader import load_settings, split_arguments
+from ..train.checkpoint.format import list_checkpoints
+from ..train.checkpoint.progress import Progress, read_rollbacks, rows_of_step
+from ..train.checkpoint.run_dir import RunDir
 from ..train.settings import Settings
-from .recipe import load_settings, split_arguments
 
 _BOUNDARY, _SHOWN, _TARGET, _SECOND = "bold cyan", "red", "bold green", "yellow"
 _LABELS = {"nsp": ("is next", "from another document"), "sop": ("in order", "swapped")}
@@ -31,8 +30,8 @@ def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: 
     mixture = open_mixture(settings.data.corpus)
     for corpus in mixture.corpora:
         corpus.require_fit_for(settings.data)
-    rows = Rows(mixture, "train", settings.data_at(step), settings.run.seed)
-    batch = rows.batch(numbers[:count], mask_rate(settings, step))
+    rows = Rows(mixture, "train", settings.data.at_length(settings.schedules.phase_at(step).seq_len), settings.run.seed)
+    batch = rows.batch(numbers[:count], settings.schedules.mask_rate(step))
     if as_json:
         fields = {name: field.tolist() for name, field in batch._asdict().items()}
         print(json.dumps({"step": step, "rows": list(numbers[:count]), **fields}))
@@ -51,7 +50,7 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
     if not run.exists():
         recipe, overrides = split_arguments(arguments)
         settings = load_settings(recipe or "base", [*overrides, f"data.corpus={path}"])
-        return settings, rows_of_step(step, settings, Progress(), [])
+        return settings, rows_of_step(step, settings.schedules, Progress(), [])
     if arguments:
         raise UserError(f"{path} is a run, which has its settings. Give a recipe or settings only with a corpus.")
     settings, start = run.settings(), Progress()
@@ -60,7 +59,7 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
         if not earlier:
             raise UserError(f"{path} is a branch, and has no checkpoint before step {step:,}. Choose a later step.")
         start = earlier[-1].record().progress
-    return settings, rows_of_step(step, settings, start, read_rollbacks(run.rollbacks))
+    return settings, rows_of_step(step, settings.schedules, start, read_rollbacks(run.rollbacks))
 
 
 def _sequences(row: Batch, spell: Callable[[int], str | None], boundaries: set[int], settings: Settings) -> list[Text]:

@@ -1,1 +1,1 @@
-"""The encoder, its heads and its stock `transformers` twins."""
+"""The encoder, its heads, and conversion to and from the `transformers` classes."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .cpu_ops import Dropout, widened
 from .flash import NO_WINDOW, Sequences, flash_attention
-from .layers import Dropout, widened
 from .settings import LOCAL_RADIUS, ModelSettings
 
 BANDED_FROM = 512  # in shorter rows, gathering each block's neighbours costs more than it saves
@@ -67,9 +67,9 @@ def _make_mask(positions: Tensor, local: bool, dtype: torch.dtype) -> Mask:
     return Mask(widened(torch.zeros_like(visible, dtype=dtype)).masked_fill_(~visible, float("-inf"))[:, None], banded)
 
 
-def pick(x: Tensor, places: Tensor | None) -> Tensor:
+def pick(x: Tensor, indices: Tensor | None) -> Tensor:
     """[rows, seq_len, hidden] at `places` [rows, slots], or everywhere."""
-    return x if places is None else x.gather(1, places[:, :, None].expand(-1, -1, x.shape[-1]))
+    return x if indices is None else x.gather(1, indices[:, :, None].expand(-1, -1, x.shape[-1]))
 
 
 class Attention(nn.Module):
@@ -80,7 +80,7 @@ class Attention(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.out = nn.Linear(settings.hidden, settings.hidden, bias=not settings.modern)
 
-    def forward(self, x: Tensor, view: View, places: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, view: View, indices: Tensor | None) -> Tensor:
         query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)  # [rows, seq, heads, size]
         if view.rotation is not None:
             query, key = _rotate(query, *view.rotation), _rotate(key, *view.rotation)
@@ -91,7 +91,7 @@ class Attention(nn.Module):
                 query, key, value = _blocks(query), _bands(key), _bands(value)
             heads_first = (part.transpose(1, 2) for part in (query, key, value))
             mixed = self._mix(view.visible.bias, *heads_first).transpose(1, 2)
-        return cast(Tensor, self.out(pick(mixed.reshape(len(x), -1, x.shape[2])[:, : x.shape[1]], places)))
+        return cast(Tensor, self.out(pick(mixed.reshape(len(x), -1, x.shape[2])[:, : x.shape[1]], indices)))
 
     def _mix(self, mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query, key = widened(query), widened(key)  # scores that are rounded to 16 bits spoil the gradient

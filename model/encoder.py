@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from .attention import Attention, View, make_view, pick
+from .cpu_ops import Dropout, Norm, Table
 from .flash import Sequences
-from .layers import Dropout, Norm, Table
 from .settings import Checkpointing, ModelSettings
 
 VOCAB_MULTIPLE = 64  # matrix products are fastest on such sizes
@@ -71,23 +71,24 @@ class Layer(nn.Module):
         self.feed_forward_norm = Norm(settings)
         self.feed_forward = FeedForward(settings)
 
-    def forward(self, x: Tensor, view: View, places: Tensor | None, checkpointing: Checkpointing) -> Tensor:
+    def forward(self, x: Tensor, view: View, indices: Tensor | None, checkpointing: Checkpointing) -> Tensor:
         # The reentrant kind fires a parameter's hook twice, and ZeRO has lost gradients that way.
         if checkpointing == "full":
-            return cast(Tensor, checkpoint(self._compute, x, view, places, use_reentrant=False))
+            return cast(Tensor, checkpoint(self._compute, x, view, indices, use_reentrant=False))
         if checkpointing == "selective":
             return cast(
-                Tensor, checkpoint(self._compute, x, view, places, use_reentrant=False, context_fn=_keep_linear_outputs)
+                Tensor,
+                checkpoint(self._compute, x, view, indices, use_reentrant=False, context_fn=_keep_linear_outputs),
             )
-        return self._compute(x, view, places)
+        return self._compute(x, view, indices)
 
-    def _compute(self, x: Tensor, view: View, places: Tensor | None) -> Tensor:
+    def _compute(self, x: Tensor, view: View, indices: Tensor | None) -> Tensor:
         if self.pre_norm:
             # Nothing bounds this stream: ModernBERT-base's reaches 40,000, and fp16 ends at 65,504.
-            residual = pick(x.float() if x.dtype == torch.float16 else x, places)
-            x = residual + self.dropout(self.attention(self.attention_norm(x), view, places))
+            residual = pick(x.float() if x.dtype == torch.float16 else x, indices)
+            x = residual + self.dropout(self.attention(self.attention_norm(x), view, indices))
             return cast(Tensor, x + self.feed_forward(self.feed_forward_norm(x)))
-        x = self.attention_norm(pick(x, places) + self.dropout(self.attention(x, view, places)))
+        x = self.attention_norm(pick(x, indices) + self.dropout(self.attention(x, view, indices)))
         return cast(Tensor, self.feed_forward_norm(x + self.feed_forward(x)))
 
 
@@ -105,7 +106,7 @@ class Encoder(nn.Module):
         input_ids: Tensor,
         positions: Tensor,
         segments: Tensor | None = None,
-        places: Tensor | None = None,
+        indices: Tensor | None = None,
         sequences: Sequences | None = None,
     ) -> Tensor:
         """Inputs are [rows, seq_len], and a position of 0 starts a new sequence.
@@ -117,6 +118,6 @@ class Encoder(nn.Module):
         locality = [self.settings.is_local(index) for index in range(len(self.layers))]
         views = {local: make_view(positions, self.settings, local, x.dtype, sequences) for local in set(locality)}
         for layer, local in zip(self.layers, locality, strict=True):
-            wanted = places if layer is self.layers[-1] else None
+            wanted = indices if layer is self.layers[-1] else None
             x = layer(x, views[local], wanted, self.gradient_checkpointing if self.training else "none")
         return cast(Tensor, self.final_norm(x))

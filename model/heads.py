@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..common.hashing import key
+from .cpu_ops import Norm
 from .encoder import Encoder
 from .flash import Sequences
-from .layers import Norm
 from .settings import LOCAL_RADIUS, ModelSettings
 
 INIT_STD = 0.02
@@ -99,3 +100,8 @@ class PretrainingModel(nn.Module):
             if isinstance(module, nn.Linear) and module.bias is not None:
                 module.bias.zero_()
         self.encoder.embeddings.tokens.weight[self.vocab_size :] = 0
+
+
+def seeded_model(settings: ModelSettings, vocab_size: int, seed: int) -> PretrainingModel:
+    torch.manual_seed(key("weights", seed))
+    return PretrainingModel(settings, vocab_size)

@@ -1,1 +1,1 @@
-"""Shipped recipes, read with importlib.resources."""
+"""The shipped recipes, and the code that loads a recipe."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..tasks.examples import Example
-from ..tasks.predictor import Prediction, Predictor
+from ..tasks.examples import Example, Prediction
+from ..tasks.predictor import Predictor
 
 CPU_ROUND = 6_000  # on a CPU more runs little faster, and the first in line would wait for the last
 GPU_ROUND = 64_000  # in characters too

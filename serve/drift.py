@@ -24,7 +24,7 @@ def measure_drift(reference: Sequence[float], recent: Sequence[float]) -> Drift:
     return Drift(p_value < SIGNIFICANCE and statistic >= LEAST_EFFECT, statistic, p_value, len(recent))
 
 
-class Watch:
+class DriftWatch:
     def __init__(self, reference: Sequence[float]) -> None:
         self._reference = reference
         self.recent: deque[float] = deque(maxlen=MOST_OUTPUTS)

@@ -1,12 +1,14 @@
 """The bodies of requests and answers."""
 
+from itertools import chain
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
-from ..data.errors import UserError
-from ..data.records import text_of
+from ..common.errors import UserError
+from ..data.readers.records import without_surrogates
 from ..tasks.examples import Example
+from ..tasks.kinds import KIND_NAMES, get_kind
 from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS
 
 Texts = str | Annotated[list[str], Field(min_length=1, max_length=MAX_REQUEST_TEXTS)]
@@ -41,37 +43,26 @@ class Question(BaseModel, extra="forbid", allow_inf_nan=False):
         if sum(len(text or "") for text in (*firsts, *seconds)) > MAX_REQUEST_CHARACTERS:
             raise TooLarge(f"A request may have {MAX_REQUEST_CHARACTERS:,} characters. Send fewer or shorter texts.")
         return [
-            Example(str(text_of(text, "")), None if pair is None else str(text_of(pair, "")))
+            Example(without_surrogates(text or ""), None if pair is None else without_surrogates(pair))
             for text, pair in zip(firsts, seconds, strict=True)
         ]
 
 
-class Entity(BaseModel, extra="forbid"):
-    label: str
-    start: int
-    end: int
-    text: str | None = None
+def _with_fields(base: type[BaseModel], types: dict[str, Any]) -> Any:
+    fields: dict[str, Any] = {name: (annotation | None, None) for name, annotation in types.items()}
+    return create_model(base.__name__, __base__=base, **fields)
 
 
-class Correction(Question):
+_KINDS = list(map(get_kind, KIND_NAMES))
+
+
+class Correction(_with_fields(Question, {kind.answer_field: kind.answer_type for kind in _KINDS})):  # type: ignore[misc]
     """One input, and its right answer in the field that a prediction has it in."""
 
-    label: str | int | None = None
-    value: float | None = None
-    entities: list[Entity] | None = None
-    answer: str | None = None
 
-
-class Answer(BaseModel):
+class Answer(_with_fields(BaseModel, dict(chain(*(kind.fields.items() for kind in _KINDS))))):  # type: ignore[misc]
     """It has the fields of its task's kind."""
 
-    label: str | None = None
-    value: float | None = None
-    entities: list[Entity] | None = None
-    tags: list[str] | None = None
-    answer: str | None = None
-    start: int | None = None
-    end: int | None = None
     confidence: float | None
     defer: bool
     task: str

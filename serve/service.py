@@ -5,15 +5,13 @@ import random
 import time
 from datetime import date
 
-from ..data.errors import UserError
+from ..common.errors import UserError
 from ..tasks.calibration import watched_output
-from ..tasks.examples import Example
-from ..tasks.predictor import Prediction
+from ..tasks.examples import Example, Prediction
 from .batcher import Batcher
-from .catalogue import Catalogue, Served, log
-from .corrections import FIELDS, labelled, target_of
-from .daily import write_daily_report
+from .feedback.report import write_daily_report
 from .metrics import Metrics
+from .registry import Registry, Served, log
 from .schemas import Correction, Facts, Question
 from .settings import ServeSettings
 from .store import Row, RowSource
@@ -31,14 +29,14 @@ class StoreFull(UserError):
 
 
 class Service:
-    def __init__(self, catalogue: Catalogue, settings: ServeSettings) -> None:
-        self.catalogue, self.settings = catalogue, settings
-        self.batcher = Batcher(settings.queue, catalogue.device)
+    def __init__(self, registry: Registry, settings: ServeSettings) -> None:
+        self.registry, self.settings = registry, settings
+        self.batcher = Batcher(settings.queue, registry.device)
         self.metrics = Metrics(self.batcher)
         self._samples: list[Row] = []
 
     def served(self, task: str | None) -> Served:
-        tasks = self.catalogue.served
+        tasks = self.registry.served
         if (task := next(iter(tasks), "") if task is None else task) not in tasks:
             raise NoSuchTask(f"There is no such task. There are: {', '.join(tasks)}.")
         return tasks[task]
@@ -49,25 +47,23 @@ class Service:
         task, answers = served.release.task, []
         for example, prediction in zip(examples, await self.batcher.predict(served.predictor, examples), strict=True):
             defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
-            served.watch.recent.append(watched_output(prediction))
+            served.watch.recent.append(watched_output(prediction, served.spec))
             self.metrics.answers.labels(task, str(defer).lower()).inc()
             if random.random() < self.settings.sample:
-                self._samples.append(
-                    _row(served, "sample", example, prediction, target_of(prediction, served.spec.kind))
-                )
+                self._samples.append(_row(served, "sample", example, prediction, prediction[served.kind.answer_field]))
             answers.append(prediction | {"defer": defer, "task": task, "version": served.release.version})
         return answers
 
     async def take(self, correction: Correction) -> str:
         """Returns its id once it is on the disk."""
         served, (example, *_) = self.served(correction.task), correction.examples()
-        field = FIELDS[served.spec.kind]
+        field = served.kind.answer_field
         if correction.batched or (target := correction.model_dump()[field]) is None:
             raise UserError(f'Give one input, and its right "{field}".')
         served.predictor.require_fit(example)
-        labelled(example, target, served.spec)
+        served.kind.correct(example, target, served.spec)
         (prediction,) = await self.batcher.predict(served.predictor, [example])
-        ids = await asyncio.to_thread(self.catalogue.store.add, [_row(served, "feedback", example, prediction, target)])
+        ids = await asyncio.to_thread(self.registry.store.add, [_row(served, "feedback", example, prediction, target)])
         if not ids:
             raise StoreFull("Too many corrections wait for a review. See `bertforge review`.")
         return ids[0]
@@ -92,7 +88,7 @@ class Service:
                     tested = time.monotonic()
                     self._test_for_drift()
                 await self.save_samples()
-                for failure in await asyncio.to_thread(self.catalogue.follow_the_store):
+                for failure in await asyncio.to_thread(self.registry.follow_the_store):
                     log.error(failure)
                 if today != date.today():
                     ended, today = today, date.today()
@@ -103,12 +99,12 @@ class Service:
     async def save_samples(self) -> None:
         samples, self._samples = self._samples, []
         if samples:
-            await asyncio.to_thread(self.catalogue.store.add, samples)
+            await asyncio.to_thread(self.registry.store.add, samples)
 
     def _test_for_drift(self) -> None:
         for gauge in (self.metrics.drift, self.metrics.distance):
             gauge.clear()  # of models that have been replaced
-        for task, served in self.catalogue.served.items():
+        for task, served in self.registry.served.items():
             if (drift := served.watch.close_window()) and drift.flagged:
                 log.warning("Task %s has drifted: D = %.2f, p = %.1g, on %d outputs.", task, *drift[1:])
             if last := served.watch.last:
@@ -116,8 +112,8 @@ class Service:
                 self.metrics.distance.labels(task).set(last.statistic)
 
     def _report(self, day: date) -> None:
-        store, since = self.catalogue.store, time.time() - DAY_SECONDS
-        for task, served in self.catalogue.served.items():
+        store, since = self.registry.store, time.time() - DAY_SECONDS
+        for task, served in self.registry.served.items():
             rows = store.approved(task, since)
             if rows and not (out := self.settings.state / "reports" / f"{day}-{task}").exists():
                 write_daily_report(out, rows, store.rejected(task, since), served.spec, self.settings.threshold)

@@ -7,6 +7,8 @@ from pathlib import Path
 STATE = Path("serve-state")
 THRESHOLD = 0.85
 
+TASK_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
+SHORTEST_TOKEN = 16
 MAX_BODY_BYTES = 2**20
 MAX_REQUEST_CHARACTERS = 100_000
 MAX_REQUEST_TEXTS = 256

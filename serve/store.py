@@ -1,6 +1,5 @@
 """The service's memory, in one SQLite file: which model serves each task, and the rows kept for review."""
 
-import fcntl
 import json
 import secrets
 import sqlite3
@@ -10,7 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ..data.errors import UserError
+from ..common.errors import UserError
+from ..common.lock import DirectoryLock
 
 FORMAT_VERSION = 1
 MOST_WAITING = 100_000  # of each source
@@ -54,6 +54,7 @@ class Store:
 
     def __init__(self, folder: Path, create: bool = False) -> None:
         self.path = folder / "state.sqlite"
+        self._lock: DirectoryLock | None = None
         if not self.path.exists():
             if not create:
                 raise UserError(f"{folder} holds no state of `bertforge serve`. Name the server's with --state.")
@@ -68,12 +69,16 @@ class Store:
     @contextmanager
     def served_alone(self) -> Iterator[None]:
         """A second server would replace the first one's models with its own."""
-        with self.path.with_name("server.lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise UserError(f"Another server uses {self.path.parent}. Give this one its own --state.") from error
+        with closing(DirectoryLock(self.path.parent, "give this server its own --state")) as self._lock:
+            self._lock.acquire()
             yield
+
+    def serving(self, task: str | None) -> Release:
+        """The current release of a task, which need not be named if it is the only one."""
+        history = self.history()
+        if (task is None and len(history) != 1) or (task is not None and task not in history):
+            raise UserError(f"{self.path.parent} has the tasks {list(history)}. Name one with --task.")
+        return history[task or next(iter(history))][-1]
 
     def history(self, with_withdrawn: bool = False) -> dict[str, list[Release]]:
         """Each task's releases, of which the last serves."""
@@ -154,6 +159,8 @@ class Store:
 
     @contextmanager
     def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        if writing and self._lock:
+            self._lock.require_held()
         try:
             with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
                 if writing:

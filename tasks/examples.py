@@ -1,19 +1,18 @@
-"""One row of any task."""
+"""One example of any task, and the tags of entities."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..data.words import CHINESE
-from .settings import Kind
+from ..data.chinese import CHINESE
 
 Span = tuple[int, int]  # in characters
+Prediction = dict[str, Any]  # the fields of the task's kind, and "confidence"
 OUTSIDE = "O"
 
 WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+|\S")
 _UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u303f\uff01-\uff5e]")
-_INSIDE_A_WORD = re.compile(rf"[^\W{CHINESE}]{{2}}")
 _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
 
 
@@ -32,7 +31,7 @@ class Example:
     words: tuple[Span, ...] | None = None  # where a file has split the text itself
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None  # empty if there is none to give
-    place: str = field(default="", compare=False)  # in its file, for messages
+    location: str = field(default="", compare=False)  # in its file, for messages
     id: str | None = field(default=None, compare=False)
 
     def word_spans(self) -> Sequence[Span]:
@@ -40,9 +39,8 @@ class Example:
 
 
 class TaskFile(NamedTuple):
-    kind: Kind | None  # None without labels
+    kind: str | None  # None without labels
     examples: list[Example]
-    notes: list[str]  # what was inferred or mended
     classes: Sequence[str] = ()  # if the file numbers them
 
     @property
@@ -50,7 +48,7 @@ class TaskFile(NamedTuple):
         return self.examples[0].pair is not None
 
 
-def tagged(words: Sequence[str], tags: Sequence[str] | None, place: str = "") -> Example:
+def tagged(words: Sequence[str], tags: Sequence[str] | None, location: str = "") -> Example:
     """The words as running text: with spaces, except within Chinese."""
     parts: list[str] = []
     spans: list[Span] = []
@@ -60,7 +58,7 @@ def tagged(words: Sequence[str], tags: Sequence[str] | None, place: str = "") ->
         start = (spans[-1][1] if spans else 0) + len(space)
         parts.append(space + word)
         spans.append((start, start + len(word)))
-    return Example("".join(parts), words=tuple(spans), tags=None if tags is None else tuple(tags), place=place)
+    return Example("".join(parts), words=tuple(spans), tags=None if tags is None else tuple(tags), location=location)
 
 
 def marks_entities(tags: Sequence[str] | set[str]) -> bool:
@@ -77,16 +75,3 @@ def as_bio(tag: str) -> str:
 def inside(tag: str) -> str:
     """The tag of what continues a word that has this one."""
     return f"I-{tag[2:]}" if tag.startswith("B-") else tag
-
-
-def located(text: str, context: str, near: int | None) -> Answer:
-    """Files often miss the answer's place by a few characters, or give none. Then whole words come first."""
-    text = text.strip()
-    if near is not None and context.startswith(text, near):
-        return Answer(text, near)
-
-    def rank(start: int) -> tuple[bool, int]:
-        cuts_a_word = any(edge and _INSIDE_A_WORD.match(context, edge - 1) for edge in (start, start + len(text)))
-        return cuts_a_word, abs(start - (near or 0))
-
-    return Answer(text, min((found.start() for found in re.finditer(re.escape(text), context)), key=rank, default=None))

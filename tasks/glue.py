@@ -1,16 +1,23 @@
 """GLUE's tasks, where their files are, and the table of their scores."""
 
+import json
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.errors import UserError
-from ..data.inputs import HUB_PREFIX
-from .examples import TaskFile
-from .files import read_task
-from .scores import Scored
-from .settings import FileSettings
+from ..common.devices import best_device
+from ..common.errors import UserError
+from ..common.files import checksum, remove_directory, replace_text
+from ..common.hashing import key
+from ..data.readers.arrow import HUB_PREFIX
+from .files.loading import read_task
+from .finetune.job import Job, finetune
+from .kinds.kind import Scored
+from .models.task_model import open_task_model
+from .predictor import Predictor
+from .scores import score
+from .settings import FileSettings, FinetuneSettings
 
 PROTOCOL = ("train.epochs=3", "train.batch=32", "train.keep=last", "window.length=128")
 _POSITIVE = ("1", "equivalent", "duplicate")
@@ -38,9 +45,9 @@ def _plain(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
-def choose_tasks(data: str, asked: Sequence[str]) -> list[str]:
-    """Those asked for, or else all that are there."""
-    by_name = {_plain(task): task for task in TASKS}
+def choose_tasks(data: str, names: str | None) -> list[str]:
+    """Pick the tasks that are named, between commas, or else all that are there."""
+    asked, by_name = names.split(",") if names else [], {_plain(task): task for task in TASKS}
     if unknown := [name for name in asked if _plain(name) not in by_name]:
         raise UserError(f"There is no task {unknown[0]}. GLUE has {', '.join(TASKS)}.")
     there = [task for task in TASKS if data.startswith(HUB_PREFIX) or _folder(data, task)]
@@ -64,14 +71,24 @@ def files_of(data: str, task: str) -> dict[str, str]:
     return {split: f"{data}:{_plain(task)}" if hub else f"{_folder(data, task)}/{split}.tsv" for split in splits}
 
 
-def read_glue(data: str, task: str) -> tuple[TaskFile, list[TaskFile]]:
-    """The training file, and each dev file."""
+def data_digest(data: str, task: str) -> int:
+    return key(*(checksum(Path(name)) if Path(name).is_file() else name for name in files_of(data, task).values()))
+
+
+def run_trial(model: str, task: str, data: str, settings: FinetuneSettings, result: Path, title: str) -> None:
+    """Fine-tune once, and keep only `result`, which holds the task's metric on each of its dev files."""
+    scratch = result.with_suffix("")
     asked = FileSettings(task="regression" if task == "STS-B" else "classification")
-    train, *dev = (read_task(name, asked, split=split) for split, name in files_of(data, task).items())
-    return train, dev
+    train, *devs = (read_task(name, asked, split=split) for split, name in files_of(data, task).items())
+    finetune(Job(model, train, devs[0], scratch, settings))
+    predictor = Predictor(open_task_model(str(scratch), best_device(), model))
+    sets = (predictor.model.kind.match_labels(dev.examples, predictor.model.spec) for dev in devs)
+    scores = [_metric_of(task, score(str(asked.task), examples, predictor.predict(examples))) for examples in sets]
+    replace_text(result, json.dumps({"model": title, "scores": scores, "settings": settings.model_dump(mode="json")}))
+    remove_directory(scratch)
 
 
-def metric_of(task: str, scored: Scored) -> float:
+def _metric_of(task: str, scored: Scored) -> float:
     if TASKS[task].metric != "F1":
         return scored.scores[TASKS[task].metric]
     return next((row["f1-score"] for label, row in scored.classes.items() if label in _POSITIVE), 0.0)

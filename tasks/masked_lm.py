@@ -1,6 +1,8 @@
 """Fill masks and score text with any stock masked language model."""
 
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -9,13 +11,16 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from ..data.batch import Batch
-from ..data.corpus import Corpus
-from ..data.errors import UserError
-from ..data.masking import NO_LABEL
-from ..data.mixture import Mixture
-from ..data.rows import Rows
-from ..data.tokenizer import cleaning_of
+from ..common.errors import UserError
+from ..data.corpus import Corpus, open_corpus
+from ..data.manifest import MANIFEST
+from ..data.prepare.job import prepare_corpus
+from ..data.settings import DataSettings, Preparation, Source
+from ..data.stream.batch import Batch
+from ..data.stream.masking import NO_LABEL
+from ..data.stream.mixture import Mixture
+from ..data.stream.rows import Rows
+from ..data.tokenizer.load import cleaning_of, describe
 
 BATCH_TOKENS = 2_048  # stock models compute logits at every position
 
@@ -47,6 +52,25 @@ def fill_masks(
         [Candidate(str(tokenizer.decode([token])).strip(), share) for token, share in zip(tokens, shares, strict=True)]
         for tokens, shares in zip(best.indices.tolist(), best.values.tolist(), strict=True)
     ]
+
+
+def evaluate_text(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, source: Source, seq_len: int | None, rows: int
+) -> dict[str, float]:
+    """Scores a corpus's held-out split, or text files as a whole."""
+    length = seq_len or getattr(model.config, "pretraining_seq_len", DataSettings().seq_len)
+    if not 8 <= length <= (limit := longest_input(model, tokenizer)):
+        raise UserError(f"--seq-len {length} is outside what the model takes: from 8 to its {limit} positions.")
+    path = Path(source.inputs[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (path / MANIFEST).exists():
+            path = Path(scratch, "corpus")
+            prepare_corpus(source, tokenizer, path, Preparation(held_out_fraction=1))
+        corpus = open_corpus(path)
+        if corpus.manifest.tokenizer.fingerprint != describe(tokenizer).fingerprint:
+            raise UserError(f"{path} was made with another tokenizer than the model's. Give its text files as --data.")
+        corpus.verify(splits=["held_out"])
+        return score_held_out(model, corpus, length, rows)
 
 
 @torch.no_grad()

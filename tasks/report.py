@@ -9,11 +9,10 @@ from typing import Any
 from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix
 
-from .examples import Example
-from .predictor import Prediction
-from .scores import confidence_bins, score
-from .settings import Kind
-from .sheets import inputs_of, write_sheet
+from .examples import Example, Prediction
+from .files.sheets import write_sheet
+from .kinds.kind import Kind, Scored
+from .scores import confidence_bins
 
 SCORES = "scores.json"
 WORST_ERRORS = 100
@@ -21,10 +20,14 @@ CLASSES_DRAWN = 80
 
 
 def write_report(
-    folder: Path, kind: Kind, examples: Sequence[Example], predictions: Sequence[Prediction], facts: dict[str, Any]
+    folder: Path,
+    kind: Kind,
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    scored: Scored,
+    **facts: Any,
 ) -> None:
     folder.mkdir(exist_ok=True)
-    scored = score(kind, examples, predictions)
     (folder / SCORES).write_text(json.dumps({**scored.scores, "rows": len(examples), **facts}, indent=1))
     classes = enumerate(scored.classes.items(), start=1)
     if scored.classes:
@@ -35,23 +38,14 @@ def write_report(
     wrong = [index for index, error in enumerate(scored.errors) if error]
     wrong.sort(key=lambda index: -(predictions[index]["confidence"] or scored.errors[index]))
     worst = [(examples[index], predictions[index]) for index in wrong[:WORST_ERRORS]]
-    rows = [{"place": one.place, **inputs_of(one, kind), "expected": _expected(one), **said} for one, said in worst]
+    rows = [
+        {"place": one.location, **kind.inputs_of(one), "expected": kind.expected(one), **said} for one, said in worst
+    ]
     write_sheet(folder / "errors.csv", rows)
-    if kind != "regression":
+    if "calibration_error" in scored.scores:
         draw_confidence(folder / "confidence.png", [one["confidence"] for one in predictions], scored.errors)
-    if kind == "classification":
-        truth = [str(example.label) for example in examples]
-        _draw_confusion(folder / "confusion.png", truth, [one["label"] for one in predictions], list(scored.classes))
-    elif kind == "tagging":
-        truth = [tag for example in examples for tag in example.tags or ()]
-        said = [tag for one in predictions for tag in one["tags"]]
-        _draw_confusion(folder / "confusion.png", truth, said, sorted({*truth, *said}))
-
-
-def _expected(example: Example) -> object:
-    if example.answers is not None:
-        return " | ".join(answer.text for answer in example.answers)
-    return example.label if example.tags is None else list(example.tags)
+    if scored.confusion:
+        _draw_confusion(folder / "confusion.png", *scored.confusion)
 
 
 def draw_confidence(path: Path, confidences: Sequence[float], errors: Sequence[float]) -> None:
@@ -67,10 +61,10 @@ def draw_confidence(path: Path, confidences: Sequence[float], errors: Sequence[f
     figure.savefig(path, dpi=120)
 
 
-def _draw_confusion(path: Path, truth: list[str], said: list[str], classes: list[str]) -> None:
+def _draw_confusion(path: Path, truth: list[str], said: list[str]) -> None:
     """Of the commonest classes. The font has no Chinese, so such a label shows as its number in classes.csv."""
     commonest = {label for label, _ in Counter(truth + said).most_common(CLASSES_DRAWN)}
-    numbered = [(number, label) for number, label in enumerate(classes, start=1) if label in commonest]
+    numbered = [(number, label) for number, label in enumerate(sorted({*truth, *said}), start=1) if label in commonest]
     names = [label[:30] if max(label) < "\u0500" else f"no. {number}" for number, label in numbered]
     counts = confusion_matrix(truth, said, labels=[label for _, label in numbered])
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)

@@ -5,11 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Kind = Literal["classification", "regression", "tagging", "qa"]
+from .kinds import KindName
+
 MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
 
 
-def usual_rate(method: MethodName, hidden: int) -> float:
+def default_learning_rate(method: MethodName, hidden: int) -> float:
     """Where the backbone itself trains, a narrower one takes a higher rate."""
     full = min(5e-4, 4e-5 * (768 / hidden) ** 2)
     return {"full": full, "unfreeze": 2 * full, "lora": 1e-3, "adapter": 1e-3, "prompt": 1e-2}[method]
@@ -26,7 +27,7 @@ class RunSettings(_Section, frozen=True):
 class FileSettings(_Section, frozen=True):
     """What cannot be told from a file. Columns go by name, or by number from 1 where there is no header."""
 
-    task: Kind | None = None
+    task: KindName | None = None
     text: str | None = None
     pair: str | None = None
     label: str | None = None
@@ -45,7 +46,7 @@ class MethodSettings(_Section, frozen=True):
     prompt_tokens: int = Field(20, ge=1, le=256)
 
     @property
-    def light(self) -> bool:
+    def is_peft(self) -> bool:
         """The backbone stays as it is."""
         return self.name not in ("full", "unfreeze")
 

@@ -7,13 +7,16 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from ..data.tokenizer import cleaning_of, plain_backend
+from ..data.tokenizer.load import cleaning_of, plain_backend
 from .examples import Example, Span
-from .spec import Spec
+from .kinds import get_kind
+from .models.spec import Spec
 
 
 class Window(NamedTuple):
@@ -32,6 +35,16 @@ class Encoded(NamedTuple):
             bisect_right(self.offsets, span[0], key=itemgetter(1)),
             bisect_left(self.offsets, span[1], key=itemgetter(0)),
         )
+
+
+WindowLogits = NDArray[np.float32]
+
+
+class Output(NamedTuple):
+    """What a model makes of an example, before decoding and calibration."""
+
+    encoded: Encoded
+    windows: list[WindowLogits]
 
 
 class Windows:
@@ -83,7 +96,7 @@ class Windows:
 
     def _tokenize(self, text: str) -> tuple[list[int], list[Span]]:
         cleaned = self._cleaning(text)
-        if len(cleaned) == len(text) or self._spec.kind not in ("tagging", "qa"):
+        if len(cleaned) == len(text) or not get_kind(self._spec.kind).per_token:
             encoding = self._backend.encode(cleaned, add_special_tokens=False)
             return encoding.ids, encoding.offsets
         # Spans must point into the user's own text.

@@ -10,10 +10,10 @@ from hypothesis import settings
 from support import prepare, small, train, write_json_lines
 
 from bertforge.data.corpus import open_corpus
-from bertforge.data.prepare import prepare_corpus
+from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import Preparation, Source
-from bertforge.data.tokenizer import load_tokenizer
-from bertforge.data.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.load import load_tokenizer
+from bertforge.data.tokenizer.wordpiece import train_wordpiece
 from bertforge.launcher.demo_text import demo_documents
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -96,7 +96,7 @@ def stand_in(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker ends up alone with one."""
-    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled", "test_exchange"))
+    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled", "test_finetune"))
 
 
 def pytest_addoption(parser):

@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 
 from bertforge.launcher.cli import main
-from bertforge.train import health
 from bertforge.train.engine import collectives
 from bertforge.train.engine.engine import Engine
+from bertforge.train.runtime import health
 
 MICRO_BATCHES = {2: 1, 3: 4, 4: 16}  # by step
 

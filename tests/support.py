@@ -16,16 +16,16 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
+from bertforge.api.pretraining import run_rank
 from bertforge.data.corpus import open_corpus
-from bertforge.data.masking import NO_LABEL
-from bertforge.data.mixture import Mixture
-from bertforge.data.prepare import prepare_corpus
-from bertforge.data.rows import Rows
+from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import DataSettings, Preparation, Source
-from bertforge.launcher.pretrain import pretrain
-from bertforge.launcher.processes import be_local_rank
-from bertforge.launcher.recipe import load_settings
-from bertforge.train.checkpoint import WEIGHTS, list_checkpoints
+from bertforge.data.stream.masking import NO_LABEL
+from bertforge.data.stream.mixture import Mixture
+from bertforge.data.stream.rows import Rows
+from bertforge.recipes.loader import load_settings
+from bertforge.train.checkpoint.format import WEIGHTS, list_checkpoints
+from bertforge.train.runtime.launch import be_local_rank
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
@@ -38,7 +38,15 @@ SMALL = (
 # Ranks are real processes, forked from one that has already paid for the imports. CUDA survives no fork.
 START = "spawn" if os.environ.get("DS_ACCELERATOR") == "cuda" else "forkserver"
 STALL_MINUTES = 15 if START == "spawn" else 2  # on a GPU, a rank compiles first
-multiprocessing.set_forkserver_preload(["support", "bertforge.train.job", "bertforge.launcher.export", "conftest"])
+multiprocessing.set_forkserver_preload(
+    [
+        *("bertforge.api", "bertforge.train.job", "bertforge.hub.export", "bertforge.hub.init_from"),
+        # The libraries import these on first use, which would be most of a small run's time.
+        *("deepspeed.runtime.zero.muon.muon_optimizer", "deepspeed.module_inject.auto_ep_layer", "pandas"),
+        *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "megatron_bert", "modernbert")),
+        *("hypothesis", "pytest", "tensorboard.backend.event_processing.event_file_loader"),
+    ]
+)
 
 
 def small_overrides(corpus, run_dir, changes=""):
@@ -84,7 +92,7 @@ def attempt(settings, ranks=1, faults=()):
 def _pretrain(settings, faults, ranks):
     for fault in faults:
         fault(ranks)
-    pretrain(settings, ranks)
+    run_rank(settings, ranks)
 
 
 def train(settings, ranks=1, faults=()):

@@ -9,11 +9,11 @@ from support import ROOT, metrics, stored, train
 
 from bertforge.data import manifest
 from bertforge.data.corpus import open_corpus
-from bertforge.launcher.recipe import load_settings
-from bertforge.serve.catalogue import Catalogue
+from bertforge.recipes.loader import load_settings
+from bertforge.serve.registry import Registry
 from bertforge.serve.store import Store
 from bertforge.tasks.examples import Example
-from bertforge.train import checkpoint
+from bertforge.train.checkpoint import format as checkpoint
 
 FOLDERS = sorted((ROOT / "tests/stored").glob("v*"))
 
@@ -47,8 +47,8 @@ def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name
 
 def test_the_server_goes_on_with_its_model_and_its_corrections(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    catalogue = Catalogue(Store(folder / "state"), folder, torch.device("cpu"))
-    catalogue.start({}, None, reset=False)
-    (row,) = catalogue.store.approved("verbs")
-    assert row.target == "watches" and catalogue.served["verbs"].release.version == row.version
-    assert catalogue.served["verbs"].predictor.predict([Example(row.text)]) == [pytest.approx(row.prediction, abs=1e-4)]
+    registry = Registry(Store(folder / "state"), folder, torch.device("cpu"))
+    registry.start({}, None, reset=False)
+    (row,) = registry.store.approved("verbs")
+    assert row.target == "watches" and registry.served["verbs"].release.version == row.version
+    assert registry.served["verbs"].predictor.predict([Example(row.text)]) == [pytest.approx(row.prediction, abs=1e-4)]

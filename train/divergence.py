@@ -4,21 +4,22 @@ import math
 from typing import NamedTuple
 
 import torch
+from tokenizers import Tokenizer
 
-from ..data.batch import Batch
-from ..data.errors import UserError
-from ..data.files import set_aside
-from ..data.masking import NO_LABEL
-from ..data.mixture import Mixture
-from .checkpoint import Checkpoint, list_checkpoints
-from .display import say
+from ..common.console import say
+from ..common.errors import UserError
+from ..common.files import set_aside
+from ..common.lock import DirectoryLock
+from ..data.stream.batch import Batch
+from .checkpoint.format import Checkpoint, list_checkpoints
+from .checkpoint.progress import Progress, Rollback, read_rollbacks, write_rollbacks
+from .checkpoint.run_dir import RunDir
 from .engine.compiling import uncompiled
 from .engine.engine import Engine, Update
-from .lock import RunLock
-from .loss import summed_loss
-from .progress import Progress, Rollback, read_rollbacks, write_rollbacks
-from .run_dir import RunDir
-from .settings import Settings
+from .objectives.cross_entropy import count_labels, summed_loss
+from .objectives.losses import mean_factors, totals_of
+from .schedule import Phase
+from .settings import DivergenceSettings, Settings
 
 USUAL_LOSS_MEMORY = 0.95
 SUSPECTS_SHOWN = 4
@@ -29,11 +30,19 @@ class Diverged(NamedTuple):
     diagnosis: str
 
 
-def advance(before: Progress, settings: Settings, loss: float, update: Update, tokens: int, next_row: int) -> Progress:
+def advance(
+    before: Progress,
+    settings: DivergenceSettings,
+    phase: Phase,
+    loss: float,
+    update: Update,
+    tokens: int,
+    next_row: int,
+) -> Progress:
     # A phase has a loss of its own: its later positions, say, may be untrained.
-    known = None if before.step + 1 == settings.phase_at(before.step + 1).steps.start else before.usual_loss
+    known = None if before.step + 1 == phase.steps.start else before.usual_loss
     usual = loss if known is None else known
-    spiked = 0 < settings.divergence.spike < loss - usual
+    spiked = 0 < settings.spike < loss - usual
     # An overflow is the loss scaler's daily work, for as long as it can lower the scale.
     bad = spiked or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
     return Progress(
@@ -46,17 +55,14 @@ def advance(before: Progress, settings: Settings, loss: float, update: Update, t
     )
 
 
-def has_diverged(progress: Progress, settings: Settings, loss: float) -> bool:
-    ends_broken = progress.step == settings.train.steps and not math.isfinite(loss)
-    return ends_broken or progress.bad_steps >= settings.divergence.patience
-
-
-def diagnose(engine: Engine, mixture: Mixture, batch: Batch, rows: range, progress: Progress, update: Update) -> str:
+def diagnose(
+    engine: Engine, tokenizer: Tokenizer, batch: Batch, rows: range, progress: Progress, update: Update
+) -> str:
     """Each rank goes through its rows of the last bad step again, alone, so that a fault shows where it arises."""
     ranks = engine.ranks
     losses, finite = _probe(engine, batch)
     worst = int(losses.nan_to_num(nan=math.inf).argmax())
-    text = mixture.first.tokenizer().decode(batch.input_ids[worst, :30].tolist(), skip_special_tokens=False)
+    text = tokenizer.decode(batch.input_ids[worst, :30].tolist(), skip_special_tokens=False)
     report = (
         f"  {ranks.name(ranks.rank)}, rows {rows[0]} to {rows[-1]}: "
         f"{'finite' if finite else 'non-finite'} gradient; row {rows[worst]} has loss {losses[worst]:.4g}: {text!r}"
@@ -79,17 +85,18 @@ def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
     trained = [parameter for parameter in engine.model.parameters() if parameter.requires_grad]
     losses, finite = [], True
     # Uncompiled, a whole micro-batch might not fit.
-    rows = engine.settings.rows_at(batch.input_ids.shape[1], engine.micro_batch // 4)
-    for (logits, pairs), micro in map(engine.forward, batch.split(rows)):
-        sums = torch.stack([summed_loss(*row) for row in zip(logits.split(1), micro.labels.split(1), strict=True)])
-        means = sums / (micro.labels != NO_LABEL).sum(dim=1).clamp(min=1)
-        loss = means.mean() + (0 if pairs is None else summed_loss(pairs, micro.pair_labels) / len(means))
+    rows = engine.settings.schedules.micro_batch_at(batch.input_ids.shape[1], engine.micro_batch // 4)
+    for logits, micro in map(engine.forward, batch.split(rows)):
+        loss = (
+            totals_of(engine.losses, logits, micro) * mean_factors(engine.losses, micro).to(micro.labels.device)
+        ).sum()
         finite &= all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, trained))
-        losses.append(means.detach().cpu())
-    return torch.cat(losses), finite
+        for row, labels in zip(logits.tokens.detach().split(1), micro.labels.split(1), strict=True):
+            losses.append(float(summed_loss(row, labels)) / max(1, int(count_labels(labels))))
+    return torch.tensor(losses), finite
 
 
-def roll_back(settings: Settings, diverged: Diverged, lock: RunLock) -> Checkpoint | None:
+def roll_back(settings: Settings, diverged: Diverged, lock: DirectoryLock) -> Checkpoint | None:
     """Put a rollback on record and return its checkpoint, which is None for the run's start."""
     run, (progress, diagnosis) = RunDir(settings.run.dir), diverged
     lock.require_held()

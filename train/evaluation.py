@@ -1,71 +1,69 @@
 """Score the model on held-out rows, whose masks never change."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
-from ..data.batch import Batch
-from ..data.masking import NO_LABEL
-from ..data.mixture import Mixture
-from ..data.rows import Rows
 from ..data.settings import PairTask
-from ..data.stream import share
-from . import watchdog
+from ..data.stream.batch import Batch
+from ..data.stream.loader import shard_of
+from ..data.stream.masking import NO_LABEL
+from ..data.stream.mixture import Mixture
+from ..data.stream.rows import Rows
 from .engine.compiling import uncompiled
 from .engine.engine import Engine
-from .loss import label_counts, summed_loss, summed_scores
+from .objectives.losses import Losses
+from .runtime import watchdog
 
 SAMPLE_ROWS = 4
 SAMPLE_TOKENS = 128
 
 
-class Scores(NamedTuple):
-    loss: float
-    accuracy: float
+class Evaluation(NamedTuple):
+    means: dict[str, float]  # of each named loss
     samples: list[str]
-    pairs: tuple[float, float] | None  # loss and accuracy
 
 
-@torch.no_grad()
-@uncompiled
-def evaluate(engine: Engine, mixture: Mixture, step: int) -> Scores | None:
-    """At the length of the step's phase. None if there is nothing held out to score."""
-    ranks, model, seq_len = engine.ranks, engine.model, engine.settings.phase_at(step).seq_len
-    loss, correct, masked = torch.zeros(3, dtype=torch.float64, device=ranks.device)
-    samples: list[str] = []
-    model.eval()
-    engine.exchange.finish()
-    for on_host in _own_batches(engine, mixture, seq_len, "none"):
-        (logits, _), batch = engine.forward(on_host)
-        guesses = logits.argmax(dim=-1)
-        loss += summed_loss(logits, batch.labels)
-        correct += (guesses == batch.labels).sum()
-        masked += (batch.labels != NO_LABEL).sum()
-        if ranks.is_leader and not samples:
-            samples = list(_samples(on_host, guesses.cpu(), mixture))
-    pairs = None if engine.settings.data.pair_task == "none" else _score_pairs(engine, mixture, seq_len)
-    model.train()
-    total_loss, total_correct, total = ranks.sum(loss, correct, masked)
-    return Scores(total_loss / total, total_correct / total, samples, pairs) if total else None
+@dataclass(frozen=True)
+class Evaluator:
+    engine: Engine
+    losses: Losses
+    mixture: Mixture
+    max_rows: int
+    pair_task: PairTask
 
+    @torch.no_grad()
+    @uncompiled
+    def evaluate(self, seq_len: int) -> Evaluation | None:
+        """Returns None if there are no held-out rows."""
+        self.engine.model.eval()
+        self.engine.exchange.finish()
+        # These rows have no pairs, so that the held-out loss can be compared between any two runs.
+        means, samples = self._score(Rows.held_out(self.mixture, seq_len), seq_len, self.losses)
+        if self.pair_task != "none":
+            others = {name: loss for name, loss in self.losses.items() if name not in means}
+            means |= self._score(Rows.held_out(self.mixture, seq_len, self.pair_task), seq_len, others).means
+        self.engine.model.train()
+        return Evaluation(means, samples) if "loss" in means else None
 
-def _score_pairs(engine: Engine, mixture: Mixture, seq_len: int) -> tuple[float, float] | None:
-    """On rows of their own, so that the held-out loss compares with that of runs without pairs."""
-    sums = torch.zeros(6, dtype=torch.float64, device=engine.ranks.device)
-    for logits, batch in map(engine.forward, _own_batches(engine, mixture, seq_len, engine.settings.data.pair_task)):
-        sums += torch.cat((summed_scores(logits, batch), label_counts(batch)))
-    _, loss, right, _, pairs, _ = engine.ranks.sum(*sums)
-    return (loss / pairs, right / pairs) if pairs else None
-
-
-def _own_batches(engine: Engine, mixture: Mixture, seq_len: int, pair_task: PairTask) -> Iterator[Batch]:
-    settings, ranks = engine.settings, engine.ranks
-    rows, stride = Rows.held_out(mixture, seq_len, pair_task), settings.rows_at(seq_len, engine.micro_batch)
-    mine = share(range(min(settings.eval.rows, rows.per_epoch)), ranks.rank, ranks.size)
-    for start in range(0, len(mine), stride):
-        yield rows.batch(mine[start : start + stride])
-        watchdog.beat()
+    def _score(self, rows: Rows, seq_len: int, losses: Losses) -> Evaluation:
+        """A loss that counts nothing in these rows is left out."""
+        engine, ranks, samples = self.engine, self.engine.ranks, list[str]()
+        totals, counts = dict.fromkeys(losses, torch.zeros((), dtype=torch.float64)), dict.fromkeys(losses, 0.0)
+        own = shard_of(range(min(self.max_rows, rows.per_epoch)), ranks.rank, ranks.size)
+        stride = engine.settings.schedules.micro_batch_at(seq_len, engine.micro_batch)
+        for on_host in (rows.batch(own[start : start + stride]) for start in range(0, len(own), stride)):
+            logits, batch = engine.forward(on_host)
+            for name, loss in losses.items():
+                if count := float(loss.count(on_host)):
+                    totals[name], counts[name] = totals[name] + loss.total(logits, batch), counts[name] + count
+            if ranks.is_leader and not samples:
+                samples = list(_samples(on_host, logits.tokens.argmax(dim=-1).cpu(), self.mixture))
+            watchdog.beat()
+        sums = {name: ranks.sum(totals[name], counts[name]) for name in losses}
+        return Evaluation({name: total / count for name, (total, count) in sums.items() if count}, samples)
 
 
 def _samples(batch: Batch, guesses: torch.Tensor, mixture: Mixture) -> Iterator[str]:

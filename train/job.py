@@ -1,43 +1,43 @@
 """One rank's part in one attempt at a run: check, build, restore, train."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from ..data.mixture import Mixture, open_mixture
-from ..data.rows import Rows
-from . import watchdog
-from .display import abbreviated, say
+from ..common.console import abbreviated, say
+from ..common.devices import device_name
+from ..common.lock import DirectoryLock
+from ..data.stream.mixture import Mixture, open_mixture
+from ..data.stream.rows import Rows
+from .build import losses_of, new_engine, new_model
+from .checkpoint.format import Record
+from .checkpoint.progress import Progress, read_rollbacks
+from .checkpoint.resume import Importer, open_run, require_work_for_all
+from .checkpoint.run_dir import RunDir
 from .divergence import Diverged, roll_back
 from .engine.config import deepspeed_config
-from .engine.engine import Engine, new_model
 from .engine.rehearsal import rehearse
 from .engine.state import restore
-from .footprint import least_free_memory, micro_batch
-from .hardware import agree_on_flash, agree_on_precision, device_name
-from .health import measure_network
-from .lock import RunLock
+from .estimates.footprint import least_free_memory, micro_batch
+from .evaluation import Evaluator
 from .loop import Job, train
-from .progress import Progress, read_rollbacks
-from .ranks import Ranks
-from .resume import Importer, open_run, require_work_for_all
-from .run_dir import RunDir
-from .schedule import phase_rows, rows_through
+from .runtime import watchdog
+from .runtime.hardware import agree_on_flash, agree_on_precision
+from .runtime.health import measure_network
+from .runtime.ranks import Ranks
+from .saver import Saver
 from .settings import Settings
 
 
-def run_job(
-    settings: Settings, ranks: Ranks, lock: RunLock, stop_asked: Callable[[], bool], importer: Importer
-) -> Progress:
+def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Importer) -> Progress:
     mixture = open_mixture(settings.data.corpus)
     require_work_for_all(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
-    flash = agree_on_flash(settings, precision, ranks)
+    flash = settings.train.flash_attention and agree_on_flash(settings.model.head_size, precision, ranks)
     size = partial(micro_batch, settings, mixture.vocabulary.size, precision, ranks.size, least_free_memory(ranks))
     # The file is refused, if at all, before anything is written.
-    if remark := deepspeed_config(settings, precision, ranks.size, size(flash)).remark:
+    if remark := deepspeed_config(settings.train, settings.optimizer.clip, precision, ranks.size, size(flash)).remark:
         ranks.say(remark)
     began = time.perf_counter()
     checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock, importer))
@@ -47,30 +47,40 @@ def run_job(
 
     with torch.device("meta"):  # `restore` supplies the weights
         model = new_model(settings, mixture.vocabulary.size)
-    engine = Engine(model.to_empty(device=ranks.device), settings, precision, ranks, size(flash))
+    engine = new_engine(model.to_empty(device=ranks.device), settings, precision, ranks, size(flash))
     progress = restore(engine, checkpoint)
     if ranks.nodes > 1:
         ranks.say(f"Network   {measure_network(ranks).report}")
-    rehearse(engine, mixture, flash, size)
+    run, data = RunDir(settings.run.dir), settings.data
+    phase_rows = {
+        phase: Rows(mixture, "train", data.at_length(phase.seq_len), settings.run.seed)
+        for phase in settings.schedules.phases
+    }
+    rehearse(engine, phase_rows, flash, size)
+    evaluator = Evaluator(engine, losses_of(settings), mixture, settings.eval.rows, data.pair_task)
+    saver = Saver(run, settings.checkpoint, lock, Record.at_step_0(settings, mixture, precision, ranks.size))
+    job = Job(settings, engine, phase_rows, evaluator, saver, lock)
     if ranks.is_leader:
-        _introduce(engine, mixture, progress, time.perf_counter() - began)
-    job = Job(engine, mixture, lock, stop_asked)
+        _introduce(job, mixture, progress, time.perf_counter() - began)
     while True:
-        rollbacks = ranks.from_leader(lambda: read_rollbacks(RunDir(settings.run.dir).rollbacks))
+        rollbacks = ranks.from_leader(lambda: read_rollbacks(run.rollbacks))
         outcome = train(job, progress, rollbacks)
         if not isinstance(outcome, Diverged):
             return outcome
         progress = restore(engine, ranks.from_leader(partial(roll_back, settings, outcome, lock)))
 
 
-def _introduce(engine: Engine, mixture: Mixture, start: Progress, seconds: float) -> None:
-    settings, model, ranks = engine.settings, engine.settings.model, engine.ranks
+def _introduce(job: Job, mixture: Mixture, start: Progress, seconds: float) -> None:
+    settings, model, engine, ranks = job.settings, job.settings.model, job.engine, job.engine.ranks
     epochs, training = [0.0] * len(mixture.corpora), ""
-    step, unread = start.step, max(0, rows_through(settings, start.step) - start.next_row)  # as in a branch on new text
-    for phase in settings.phases():
-        rows = phase_rows(settings, phase, settings.train.steps)
+    step, unread = (
+        start.step,
+        max(0, settings.schedules.rows_through(start.step) - start.next_row),
+    )  # as in a branch on new text
+    for phase in settings.schedules.phases:
+        rows = settings.schedules.phase_rows(phase, settings.train.steps)
         read, unread = max(0, rows - unread), max(0, unread - rows)
-        epoch_rows = Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed).epoch_rows
+        epoch_rows = job.phase_rows[phase].epoch_rows
         epochs = [so_far + read / max(1, once) for so_far, once in zip(epochs, epoch_rows, strict=True)]
         training += (
             f"{'Then' if training else 'Training':<10}{len(phase.steps):,} steps of "
@@ -80,7 +90,7 @@ def _introduce(engine: Engine, mixture: Mixture, start: Progress, seconds: float
         f"Corpus    {corpus.path}, {abbreviated(corpus.manifest.count_tokens('train'))} tokens, "
         f"unigram entropy {corpus.manifest.unigram_entropy:.2f}; {seen:,.2f} epochs"
         f"{f' as {float(share):.1%} of the rows' if share < 1 else ''}\n"
-        for corpus, share, seen in zip(mixture.corpora, mixture.shares, epochs, strict=True)
+        for corpus, share, seen in zip(mixture.corpora, mixture.fractions, epochs, strict=True)
     )
     say(
         f"Model     {model.arch}, {model.layers} layers of {model.hidden}, "

@@ -1,108 +1,80 @@
 """The training loop."""
 
-import time
-from collections.abc import Callable
+import math
 from contextlib import closing
 from dataclasses import dataclass
 
-from ..data.batch import Batch
-from ..data.mixture import Mixture
-from ..data.rows import Rows
-from ..data.stream import StepStream, load, share
-from . import watchdog
-from .checkpoint import Record, write_checkpoint
-from .divergence import Diverged, advance, diagnose, has_diverged
+from ..common.lock import DirectoryLock
+from ..common.signals import stop_asked
+from ..data.stream.batch import Batch
+from ..data.stream.loader import StepStream, load, shard_of
+from ..data.stream.rows import Rows
+from .checkpoint.progress import Progress, Rollback, rows_of_step
+from .checkpoint.run_dir import RunDir
+from .divergence import Diverged, advance, diagnose
 from .engine.engine import Engine
-from .engine.state import gather_parts
-from .evaluation import evaluate
-from .lock import RunLock
-from .monitor import Monitor
-from .profiling import traced
-from .progress import Progress, Rollback, rows_of_step
-from .run_dir import RunDir
-from .schedule import mask_rate
-from .settings import falls_on
+from .evaluation import Evaluator
+from .metrics.monitor import Monitor
+from .metrics.profiling import traced
+from .runtime import watchdog
+from .saver import Saver
+from .schedule import Phase, falls_on
+from .settings import Settings
 
 
 @dataclass(frozen=True)
 class Job:
+    settings: Settings
     engine: Engine
-    mixture: Mixture
-    lock: RunLock
-    stop_asked: Callable[[], bool]
+    phase_rows: dict[Phase, Rows]
+    evaluator: Evaluator
+    saver: Saver
+    lock: DirectoryLock
 
 
 def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Diverged:
-    """Train to the last step or until any rank is asked to stop, and save; or until the run diverges."""
-    engine, mixture, settings, ranks = job.engine, job.mixture, job.engine.settings, job.engine.ranks
+    """Train until the last step or until any rank is asked to stop, and save. Return early if the run diverges."""
+    settings, engine, ranks = job.settings, job.engine, job.engine.ranks
+    run, schedules = RunDir(settings.run.dir), settings.schedules
 
     def rows_of(step: int) -> range:
-        return rows_of_step(step, settings, start, rollbacks)
+        return rows_of_step(step, schedules, start, rollbacks)
 
     def own_rows_of(step: int) -> range:
-        return share(rows_of(step), ranks.rank, ranks.size)
+        return shard_of(rows_of(step), ranks.rank, ranks.size)
 
     def batch_of(step: int) -> Batch:
-        return rows[settings.phase_at(step)].batch(own_rows_of(step), mask_rate(settings, step))
+        return job.phase_rows[schedules.phase_at(step)].batch(own_rows_of(step), schedules.mask_rate(step))
 
-    steps = range(start.step + 1, settings.train.steps + 1)
-    rows = {
-        phase: Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed)
-        for phase in settings.phases()
-    }
+    progress, steps = start, range(start.step + 1, schedules.steps + 1)
     batches = load(StepStream(steps, batch_of), settings.data.workers, ranks.device.type == "cuda")
     if settings.train.profile and ranks.is_leader:
-        batches = traced(batches, steps, RunDir(settings.run.dir).profile)
-    progress, saved_at = start, time.monotonic()
-    with closing(batches), closing(Monitor(engine, start, job.lock)) as monitor:
-        if settings.model.init_from and not start.step and (scores := evaluate(engine, mixture, 0)):
-            monitor.evaluation(0, scores)
+        batches = traced(batches, steps, run.profile)
+    with closing(batches), closing(Monitor(engine, run, settings.log, start, job.lock)) as monitor:
+        if settings.model.init_from and not start.step:
+            monitor.evaluation(0, job.evaluator.evaluate(settings.data.seq_len))
         for step, batch in zip(steps, monitor.timed(batches), strict=False):
-            own_scores = engine.accumulate(batch, step)
-            # Signals and clocks differ between ranks, so what they call for is agreed here.
-            overdue = 0 < settings.checkpoint.minutes * 60 <= time.monotonic() - saved_at
-            update, (tokens, stopping, save_due, loss, *pairs) = engine.update(
-                step, batch.lengths.sum(), job.stop_asked(), overdue, *own_scores
-            )
+            own_losses = engine.accumulate(batch, step)
+            # Signals and clocks differ between ranks, so the ranks vote on stopping and saving.
+            votes = {"stop": stop_asked(), "overdue": job.saver.is_overdue()}
+            update, sums = engine.update(step, tokens=batch.lengths.sum(), **votes, **own_losses)
             watchdog.beat()
-            progress = advance(progress, settings, loss, update, int(tokens), rows_of(step).stop)
-            monitor.step(progress, loss, pairs, update)
-            if has_diverged(progress, settings, loss):
-                return Diverged(progress, diagnose(engine, mixture, batch, own_rows_of(step), progress, update))
 
-            ends_phase = step == settings.phase_at(step).steps[-1]
-            if (ends_phase or falls_on(step, settings.eval.every)) and (scores := evaluate(engine, mixture, step)):
-                monitor.evaluation(step, scores)
-            # Routine saves wait out bad steps, which would push the healthy checkpoints out.
-            routine = (save_due or falls_on(step, settings.checkpoint.every)) and not progress.bad_steps
-            if ends_phase or stopping or routine or falls_on(step, settings.checkpoint.keep_every):
+            phase, loss = schedules.phase_at(step), sums["loss"]
+            progress = advance(
+                progress, settings.divergence, phase, loss, update, int(sums["tokens"]), rows_of(step).stop
+            )
+            monitor.step(progress, {name: sums[name] for name in own_losses}, update)
+            if progress.bad_steps >= settings.divergence.patience or (step == steps[-1] and not math.isfinite(loss)):
+                tokenizer = job.evaluator.mixture.first.tokenizer()
+                return Diverged(progress, diagnose(engine, tokenizer, batch, own_rows_of(step), progress, update))
+
+            ends_phase = step == phase.steps[-1]
+            if ends_phase or falls_on(step, settings.eval.every):
+                monitor.evaluation(step, job.evaluator.evaluate(phase.seq_len))
+            if ends_phase or sums["stop"] or job.saver.is_due(progress, sums["overdue"] > 0):
                 with monitor.saving(step):
-                    _save(job, progress)
-                saved_at = time.monotonic()
-            if stopping:
+                    job.saver.save(engine, progress)
+            if sums["stop"]:
                 break
     return progress
-
-
-def _save(job: Job, progress: Progress) -> None:
-    engine = job.engine
-    settings, run = engine.settings, RunDir(engine.settings.run.dir)
-    record = Record(
-        progress=progress,
-        settings=settings,
-        corpus_fingerprint=job.mixture.fingerprint,
-        tokenizer=job.mixture.vocabulary,
-        precision=engine.precision,
-        ranks=engine.ranks.size,
-        loss_scaler=engine.zero.scaler_state(),
-    )
-    parts = gather_parts(engine)
-
-    def write() -> None:
-        job.lock.require_held()
-        write_checkpoint(run.checkpoints, record, parts.items())
-        run.saved.touch()
-        run.prune(settings.checkpoint.keep)
-
-    engine.ranks.from_leader(write)
-    watchdog.beat()

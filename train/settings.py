@@ -1,14 +1,15 @@
 """All settings of a run. Those of the model and the data belong to their packages."""
 
+from bisect import bisect_left
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, PositiveInt, field_validator, model_validator
 
+from ..common.gpus import Precision
 from ..data.settings import HELD_OUT_ROWS, DataSettings
 from ..model.settings import Checkpointing, ModelSettings
-
-Precision = Literal["bf16", "fp16", "fp32"]
+from .schedule import Phase, Schedules, ScheduleSettings
 
 STALL_MINUTES = 15.0
 
@@ -47,6 +48,9 @@ class TrainSettings(BaseModel, extra="forbid", frozen=True):
             )
         return self
 
+    def compiles_on(self, device_type: str) -> bool:
+        return device_type == "cuda" if self.compile == "auto" else self.compile
+
 
 class OptimizerSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     lr: float = Field(5e-4, gt=0)
@@ -57,15 +61,6 @@ class OptimizerSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fa
     clip: float = Field(1.0, ge=0)
 
 
-class ScheduleSettings(BaseModel, extra="forbid", frozen=True):
-    """Lengths are shares of train.steps, and `final` is a share of optimizer.lr."""
-
-    kind: Literal["linear", "cosine", "constant_then_decay"] = "linear"
-    warmup: float = Field(0.06, ge=0, le=1)
-    decay: float = Field(0.2, ge=0, le=1)
-    final: float = Field(0.02, ge=0, le=1)
-
-
 class PhaseSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """A later part of the run. With no share of train.steps there is none."""
 
@@ -73,19 +68,6 @@ class PhaseSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     seq_len: int | None = Field(None, ge=8)
     global_batch: int | None = Field(None, ge=1, le=2**20)
     lr: float | None = Field(None, gt=0)
-
-
-class Phase(NamedTuple):
-    number: int
-    steps: range
-    seq_len: int
-    global_batch: int
-    lr: float | None  # None goes on with the schedule of the phase before
-
-    def setting(self, key: Literal["seq_len", "global_batch"]) -> str:
-        """The key with its value, as the user would set it."""
-        section = f"phase{self.number}" if self.number > 1 else "data" if key == "seq_len" else "train"
-        return f"{section}.{key}={getattr(self, key)}"
 
 
 class CheckpointSettings(BaseModel, extra="forbid", frozen=True):
@@ -128,7 +110,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     def _rows_fit_the_positions(self) -> Self:
         if self.phase2.share + self.phase3.share >= 1:
             raise ValueError("phase2.share and phase3.share leave no steps for the first phase. Lower them")
-        for phase in self.phases():
+        for phase in self.schedules.phases:
             if phase.seq_len > self.model.max_positions:
                 raise ValueError(
                     f"{phase.setting('seq_len')} is longer than the model's {self.model.max_positions} "
@@ -152,39 +134,33 @@ class Settings(BaseModel, extra="forbid", frozen=True):
             )
         return self
 
-    def phases(self) -> list[Phase]:
-        """The first, and each later one that has a step."""
-        total, later = self.train.steps, (self.phase2, self.phase3)
-        shares_left = [sum(phase.share for phase in later[index:]) for index in range(len(later) + 1)]
-        ends = [max(min(1, total), total - round(share * total)) for share in shares_left]
-        phases = [Phase(1, range(1, ends[0] + 1), self.data.seq_len, self.train.global_batch, self.optimizer.lr)]
+    @property
+    def schedules(self) -> Schedules:
+        return self._schedules_over(self.train.steps)
+
+    def steps_for(self, tokens: int) -> int:
+        """Find the smallest train.steps with which the run sees so many tokens."""
+        return bisect_left(
+            range(tokens + 1), tokens, key=lambda steps: self._schedules_over(steps).tokens_through(steps)
+        )
+
+    def _schedules_over(self, total: int) -> Schedules:
+        data, train, later = self.data, self.train, (self.phase2, self.phase3)
+        fractions_left = [sum(phase.share for phase in later[index:]) for index in range(len(later) + 1)]
+        ends = [max(min(1, total), total - round(fraction * total)) for fraction in fractions_left]
+        phases = [Phase(1, range(1, ends[0] + 1), data.seq_len, train.global_batch, self.optimizer.lr)]
         for index, given in enumerate(later):
             if steps := range(ends[index] + 1, ends[index + 1] + 1):
                 before = phases[-1]
                 seq_len = given.seq_len or before.seq_len
                 as_many_tokens = max(1, before.global_batch * before.seq_len // seq_len)
                 phases.append(Phase(index + 2, steps, seq_len, given.global_batch or as_many_tokens, given.lr))
-        return phases
-
-    def phase_at(self, step: int) -> Phase:
-        """Step 0 counts as the first phase's, and a step past the end as the last one's."""
-        phases = self.phases()
-        return next((phase for phase in phases if step < phase.steps.stop), phases[-1])
-
-    def data_at(self, step: int) -> DataSettings:
-        return self.data.model_copy(update={"seq_len": self.phase_at(step).seq_len})
-
-    def rows_at(self, seq_len: int, micro_batch: int) -> int:
-        """`micro_batch` counts rows of the first phase. Longer rows go in no more tokens at a time."""
-        return max(1, micro_batch * self.data.seq_len // max(seq_len, self.data.seq_len))
-
-    def flat(self) -> dict[str, Any]:
-        sections = self.model_dump(mode="json")
-        return {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
+        mask_rates = data.mask_rate, data.final_mask_rate
+        return Schedules(total, tuple(phases), self.schedule, *mask_rates, train.first_batch, train.batch_ramp)
 
 
-# They decide how the work is done or watched, and not what is learned. The corpus is compared by content.
-_FREE_ON_RESUME = (
+# These may change on a resume, since they do not affect what is learned. The corpus is compared by its content.
+FREE_ON_RESUME = (
     "run.dir",
     "data.corpus",
     "data.workers",
@@ -201,17 +177,3 @@ _FREE_ON_RESUME = (
     "eval.",
     "log.",
 )
-
-
-def differences(before: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
-    old, new = before.flat(), now.flat()
-    return {key: (old[key], new[key]) for key in new if old[key] != new[key]}
-
-
-def alterations(before: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
-    """The differences that make it another run."""
-    return {key: change for key, change in differences(before, now).items() if not key.startswith(_FREE_ON_RESUME)}
-
-
-def falls_on(step: int, every: int) -> bool:
-    return every > 0 and step % every == 0

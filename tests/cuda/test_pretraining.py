@@ -7,8 +7,8 @@ from stand_in import CAPABILITIES
 from support import checkpoints, prepare, small_overrides
 from transformers import BertTokenizer
 
-from bertforge.launcher.recipe import load_settings
-from bertforge.train import footprint
+from bertforge.recipes.loader import load_settings
+from bertforge.train.estimates import footprint
 
 pytestmark = pytest.mark.stand_in
 

@@ -17,13 +17,13 @@ import torch
 from support import metrics, signal_at, train, write_json_lines
 from task_support import write_rows
 
-from bertforge.data.prepare import prepare_corpus
+from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import Preparation, Source
-from bertforge.data.tokenizer import load_tokenizer
-from bertforge.data.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.load import load_tokenizer
+from bertforge.data.tokenizer.wordpiece import train_wordpiece
 from bertforge.launcher.cli import main as cli
-from bertforge.launcher.recipe import load_settings
-from bertforge.serve.catalogue import Served
+from bertforge.recipes.loader import load_settings
+from bertforge.serve.registry import Served
 from bertforge.serve.store import Row, Store
 from bertforge.tasks.examples import Example
 

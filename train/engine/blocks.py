@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ...data.stream import share
+from ...data.stream.loader import shard_of
 from ...model.heads import PretrainingModel
 
 # More blocks overlap better, and each costs some kernel launches in every step.
@@ -22,7 +22,7 @@ def weight_blocks(model: PretrainingModel) -> list[Block]:
     embeddings, layers = model.encoder.embeddings, list(model.encoder.layers)
     count = min(LAYER_BLOCKS, len(layers))
     stages: list[list[nn.Module]] = [[embeddings]]
-    stages += [[layers[index] for index in share(range(len(layers)), block, count)] for block in range(count)]
+    stages += [[layers[index] for index in shard_of(range(len(layers)), block, count)] for block in range(count)]
     stages[-1] += [head for head in (model.mlm, model.pair) if head is not None]
     # Norms and biases are tiny, and take no weight decay, so those of all layers make one block.
     vectors = Block([weight for weight in _trained(model) if weight.ndim == 1], embeddings, decayed=False)

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..ranks import Ranks
+from ..runtime.ranks import Ranks
 
 
 def ranks_per_node(hosts: tuple[str, ...]) -> int:

@@ -1,13 +1,14 @@
 """Compile the model a layer at a time: all layers of a kind share one compilation, so it takes seconds."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ParamSpec, TypeVar, cast
 
 import torch
 import torch._functorch.config
 
 from ...model.heads import PretrainingModel
-from ..loss import LossFunction, summed_loss
+from ..objectives.losses import Losses
 
 # A layer is first, last, local or global. Each compiles for every shape, and without dropout for the self-check.
 _MOST_VERSIONS = 128
@@ -21,8 +22,8 @@ def uncompiled(work: Callable[P, T]) -> Callable[P, T]:
     return cast(Callable[P, T], torch.compiler.set_stance("force_eager")(work))
 
 
-def set_compiled(model: PretrainingModel, compiled: bool) -> LossFunction:
-    """Returns the loss to use with the model. The compiler runs when a shape is first met."""
+def set_compiled(model: PretrainingModel, losses: Losses, compiled: bool) -> Losses:
+    """Returns the losses to use with the model. The compiler runs when a shape is first met."""
     torch.compiler.reset()
     torch.compiler.set_stance("default")
     torch._dynamo.config.recompile_limit = _MOST_VERSIONS
@@ -32,7 +33,8 @@ def set_compiled(model: PretrainingModel, compiled: bool) -> LossFunction:
         vars(region).pop("forward", None)
         if compiled:  # Module.compile() would take in the hooks that wait for new weights
             vars(region)["forward"] = _compile(region.forward)
-    return _compile(summed_loss) if compiled else summed_loss
+    chosen = {name: loss for name, loss in losses.items() if compiled and loss.compilable}
+    return losses | {name: replace(loss, total=_compile(loss.total)) for name, loss in chosen.items()}
 
 
 def stop_compiling() -> None:

@@ -6,8 +6,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...data.errors import UserError
-from ..settings import Precision, Settings
+from ...common.errors import UserError
+from ...common.gpus import Precision
+from ..settings import TrainSettings
 
 _NOT_FROM_THE_FILE = {
     "optimizer": "set optimizer.* instead",
@@ -35,8 +36,8 @@ class Config(NamedTuple):
     remark: str | None  # names the entries of the user's file that have no effect
 
 
-def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro_batch: int) -> Config:
-    path, train = settings.train.deepspeed_config, settings.train
+def deepspeed_config(train: TrainSettings, clip: float, precision: Precision, ranks: int, micro_batch: int) -> Config:
+    path = train.deepspeed_config
     config = (
         _read(path) if path else json.loads((files("bertforge.ds_configs") / f"zero2_{precision}.json").read_text())
     )
@@ -49,7 +50,7 @@ def deepspeed_config(settings: Settings, precision: Precision, ranks: int, micro
         "train_batch_size": (train.global_batch, "train.global_batch"),
         "train_micro_batch_size_per_gpu": (micro_batch, "train.micro_batch"),
         "gradient_accumulation_steps": (micro_batches, "train.global_batch and train.micro_batch"),
-        "gradient_clipping": (settings.optimizer.clip, "optimizer.clip"),
+        "gradient_clipping": (clip, "optimizer.clip"),
         "bf16.enabled": (precision == "bf16", precision_source),
         "fp16.enabled": (precision == "fp16", precision_source),
         "bf16.check_grad_overflow": (True, "bertforge, which never applies a non-finite gradient"),

@@ -8,16 +8,17 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...data.batch import Batch
-from ...data.errors import UserError
-from ...data.keyed import key
+from ...common.errors import UserError
+from ...common.gpus import Precision
+from ...common.hashing import key
+from ...data.stream.batch import Batch
 from ...model.flash import find_sequences
 from ...model.heads import Logits, PretrainingModel
-from .. import watchdog
-from ..loss import LossFunction, label_counts, summed_loss, summed_scores
-from ..ranks import Ranks
-from ..schedule import learning_rate
-from ..settings import Precision, Settings
+from ..objectives.losses import Losses, counts_of, totals_of, weights_of
+from ..runtime import watchdog
+from ..runtime.ranks import Ranks
+from ..schedule import Schedules
+from ..settings import OptimizerSettings, TrainSettings
 from .background import Stopwatch
 from .blocks import weight_blocks
 from .collectives import Collectives
@@ -26,6 +27,13 @@ from .config import deepspeed_config
 from .exchange import Exchange
 from .shapes import phase_shapes, split_and_pad
 from .zero import Zero
+
+
+class EngineSettings(NamedTuple):
+    train: TrainSettings
+    optimizer: OptimizerSettings
+    schedules: Schedules
+    seed: int
 
 
 class Kernels(NamedTuple):
@@ -48,25 +56,22 @@ class Update(NamedTuple):
     wait_seconds: float = 0.0  # of this rank, for gradients and weights to arrive
 
 
-def new_model(settings: Settings, vocab_size: int) -> PretrainingModel:
-    torch.manual_seed(key("weights", settings.run.seed))
-    model = PretrainingModel(settings.model, vocab_size)
-    model.encoder.gradient_checkpointing = settings.train.gradient_checkpointing
-    if model.pair is not None and settings.data.pair_task == "none":
-        # No loss reaches it, and ZeRO would still decay it.
-        model.pair.requires_grad_(False)
-    return model
-
-
 class Engine:
     def __init__(
-        self, model: PretrainingModel, settings: Settings, precision: Precision, ranks: Ranks, micro_batch: int
+        self,
+        model: PretrainingModel,
+        losses: Losses,
+        settings: EngineSettings,
+        precision: Precision,
+        ranks: Ranks,
+        micro_batch: int,
     ) -> None:
         self.model, self.settings, self.precision, self.ranks = model, settings, precision, ranks
         self.kernels, self.micro_batch = Kernels(), micro_batch
-        self._token_loss: LossFunction = summed_loss
+        self.losses = self._compiled_losses = losses
+        self._loss_weights = weights_of(losses).to(ranks.device)
         blocks = weight_blocks(model.to(ranks.device))
-        config = deepspeed_config(settings, precision, ranks.size, micro_batch).values
+        config = deepspeed_config(settings.train, settings.optimizer.clip, precision, ranks.size, micro_batch).values
         try:
             self.zero = Zero(model, blocks, settings.optimizer, config)
         except ValidationError as error:
@@ -82,7 +87,7 @@ class Engine:
 
     def use(self, kernels: Kernels, micro_batch: int) -> None:
         self.kernels, self.micro_batch = kernels, micro_batch
-        self._token_loss = set_compiled(self.model, kernels.compiled)
+        self._compiled_losses = set_compiled(self.model, self.losses, kernels.compiled)
 
     def forward(self, micro: Batch) -> tuple[Logits, Batch]:
         """Takes a micro-batch on the host, and returns its copy on the device too."""
@@ -90,46 +95,49 @@ class Engine:
         micro = micro.to(self.ranks.device)
         return self.model(*micro.inputs, sequences), micro
 
-    def scores(self, micro: Batch) -> Tensor:
-        return summed_scores(*self.forward(micro), self._token_loss)
+    def totals(self, micro: Batch) -> Tensor:
+        """Run the forward pass, and return the total of each loss."""
+        return totals_of(self._compiled_losses, *self.forward(micro))
 
-    def accumulate(self, batch: Batch, step: int) -> Tensor:
-        """Take the gradient of the global batch's loss. Returns this rank's part of each of `summed_scores`' means."""
+    def accumulate(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        """Compute the gradient of the global batch. Returns this rank's contribution to the mean of each loss."""
         ranks, micro_batches = self.ranks, self._micro_batches(batch, step)
-        counts = label_counts(batch).to(ranks.device, non_blocking=True)
+        counts = counts_of(self.losses, batch).to(ranks.device, non_blocking=True)
         wait_for_counts = self.exchange.start(partial(torch.distributed.all_reduce, counts))
-        totals = torch.zeros(3, dtype=torch.float64, device=ranks.device)
+        sums = torch.zeros(len(self.losses), dtype=torch.float64, device=ranks.device)
         with self._stopwatch.counting("computing"):
             for index, micro in enumerate(micro_batches):
-                torch.manual_seed(key("dropout", self.settings.run.seed, step, ranks.rank, index))
-                scores = self.scores(micro)
+                torch.manual_seed(key("dropout", self.settings.seed, step, ranks.rank, index))
+                totals = self.totals(micro)
                 if index == 0:
                     wait_for_counts()
-                    # The exchange averages over the ranks, and a sum is wanted.
-                    factors = ranks.size * self.zero.loss_scale / counts.clamp_(min=1)
-                self.exchange.backward(scores, factors, first=index == 0, last=index == len(micro_batches) - 1)
-                totals += scores.detach()
+                    # The exchange averages over the ranks, so multiplying by their number makes it a sum.
+                    factors = ranks.size * self.zero.loss_scale / counts.clamp_(min=1) * self._loss_weights
+                self.exchange.backward(totals, factors, first=index == 0, last=index == len(micro_batches) - 1)
+                sums += totals.detach()
                 watchdog.beat()
         self.exchange.finish()
-        return totals / counts
+        return dict(zip(self.losses, sums / counts, strict=True))
 
-    def update(self, step: int, *values: Tensor | float) -> tuple[Update, list[float]]:
-        """Also sums `values` over the ranks. They travel with the gradient's norm, so a step waits for a GPU once."""
-        zero, lr = self.zero, learning_rate(self.settings, step)
-        square, *sums = self.ranks.sum(_sum_of_squares([part.gradient for part in zero.partitions]), *values)
+    def update(self, step: int, /, **values: Tensor | float) -> tuple[Update, dict[str, float]]:
+        """Update the weights, and sum `values` over the ranks along with the gradient's norm, to wait only once."""
+        zero, lr = self.zero, self.settings.schedules.learning_rate(step)
+        square, *sums = self.ranks.sum(_sum_of_squares([part.gradient for part in zero.partitions]), *values.values())
         seconds, loss_scale, can_lower = self._stopwatch.take(), zero.loss_scale, zero.can_lower_scale
         skipped = not zero.step(lr, math.sqrt(square))
         if not skipped:
-            self.exchange.share_weights()
+            self.exchange.gather_weights()
         norm = math.inf if skipped else math.sqrt(square) / loss_scale
-        timing = seconds["computing"], seconds["waiting"]
-        return Update(lr, norm, loss_scale, skipped, skipped and can_lower, *timing), sums
+        update = Update(lr, norm, loss_scale, skipped, skipped and can_lower, seconds["computing"], seconds["waiting"])
+        return update, dict(zip(values, sums, strict=True))
 
     def _micro_batches(self, batch: Batch, step: int) -> list[Batch]:
+        schedules = self.settings.schedules
         if not self.kernels.compiled:
-            return list(batch.split(self.settings.rows_at(batch.input_ids.shape[1], self.micro_batch)))
-        phase = self.settings.phase_at(step)
-        return split_and_pad(batch, phase_shapes(self.settings, phase, self.ranks.size, self.micro_batch))
+            return list(batch.split(schedules.micro_batch_at(batch.input_ids.shape[1], self.micro_batch)))
+        return split_and_pad(
+            batch, phase_shapes(schedules, schedules.phase_at(step), self.ranks.size, self.micro_batch)
+        )
 
 
 def _sum_of_squares(tensors: list[Tensor]) -> Tensor:

@@ -56,7 +56,7 @@ class Exchange:
             if unreached:
                 self._finish_block(index)
 
-    def share_weights(self) -> None:
+    def gather_weights(self) -> None:
         """Start to give all ranks the shards that each has just updated."""
         if not self._alone:
             for index, partition in enumerate(self._partitions):

@@ -7,11 +7,11 @@ from itertools import product
 
 import torch
 
-from ...data.batch import Batch
-from ...data.errors import UserError
-from ...data.mixture import Mixture
-from ...data.rows import Rows
-from ..hardware import OUT_OF_MEMORY_ADVICE
+from ...common.errors import UserError
+from ...data.stream.batch import Batch
+from ...data.stream.rows import Rows
+from ..runtime.hardware import OUT_OF_MEMORY_ADVICE
+from ..schedule import Phase
 from .compiling import stop_compiling
 from .engine import Engine, Kernels
 from .self_check import Finding, check_kernels, run_fast_path
@@ -21,7 +21,9 @@ PLAIN = Kernels()
 _SAMPLES = 5  # micro-batches of each shape; the later ones only confirm a mismatch
 
 
-def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Callable[[bool], int]) -> None:
+def rehearse(
+    engine: Engine, phase_rows: dict[Phase, Rows], flash: bool, size_micro_batch: Callable[[bool], int]
+) -> None:
     """`size_micro_batch` gives the rows that should fit, with or without FlashAttention. All ranks decide alike."""
     ranks, candidates = engine.ranks, _candidates(engine, flash)
     if candidates == [PLAIN] and ranks.device.type == "cpu":
@@ -31,7 +33,7 @@ def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Ca
         kernels = candidates.pop(0)
         engine.use(kernels, size_micro_batch(kernels.flash))
         ranks.say(f"Rehearsing every shape of the run: {kernels}, in micro-batches of {engine.micro_batch} rows.")
-        if not (failure := _failure_once_it_fits(engine, mixture)):
+        if not (failure := _failure_once_it_fits(engine, phase_rows)):
             stop_compiling()
             return
         masks_can_go = not kernels.flash and any(later.flash for later in candidates)
@@ -42,15 +44,13 @@ def rehearse(engine: Engine, mixture: Mixture, flash: bool, size_micro_batch: Ca
 
 def _candidates(engine: Engine, flash: bool) -> list[Kernels]:
     """The fastest first."""
-    settings, ranks = engine.settings, engine.ranks
-    compiled = ranks.device.type == "cuda" if settings.train.compile == "auto" else settings.train.compile
-    choices = product((compiled, False), (flash, False))
+    choices = product((engine.settings.train.compiles_on(engine.ranks.device.type), False), (flash, False))
     return list(dict.fromkeys(Kernels(flash, compiled) for compiled, flash in choices))
 
 
-def _failure_once_it_fits(engine: Engine, mixture: Mixture) -> Finding | None:
+def _failure_once_it_fits(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | None:
     """Halves an automatic micro-batch for as long as memory runs out."""
-    while (failure := _first_failure(engine, mixture)) and failure.kind == "out of memory":
+    while (failure := _first_failure(engine, phase_rows)) and failure.kind == "out of memory":
         if engine.settings.train.micro_batch != "auto" or engine.micro_batch == 1:
             break
         engine.use(engine.kernels, math.ceil(engine.micro_batch / 2))
@@ -58,8 +58,8 @@ def _failure_once_it_fits(engine: Engine, mixture: Mixture) -> Finding | None:
     return failure
 
 
-def _first_failure(engine: Engine, mixture: Mixture) -> Finding | None:
-    for samples in _samples_of_each_shape(engine, mixture):
+def _first_failure(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | None:
+    for samples in _samples_of_each_shape(engine, phase_rows):
         own = _try(engine, samples)
         # A failed pass leaves gradients and tensors behind, and the plain path's blocks would fragment the memory.
         engine.model.zero_grad()
@@ -78,16 +78,15 @@ def _first_failure(engine: Engine, mixture: Mixture) -> Finding | None:
     return None
 
 
-def _samples_of_each_shape(engine: Engine, mixture: Mixture) -> Iterator[list[Batch]]:
+def _samples_of_each_shape(engine: Engine, phase_rows: dict[Phase, Rows]) -> Iterator[list[Batch]]:
     """Micro-batches of real text. Without the compiler, a phase's largest shape stands for all."""
-    settings, ranks = engine.settings, engine.ranks
-    for phase in settings.phases():
-        text = Rows(mixture, "train", settings.data_at(phase.steps.start), settings.run.seed)
-        shapes = phase_shapes(settings, phase, ranks.size, engine.micro_batch)
+    schedules, ranks = engine.settings.schedules, engine.ranks
+    for phase, text in phase_rows.items():
+        shapes = phase_shapes(schedules, phase, ranks.size, engine.micro_batch)
         if not engine.kernels.compiled:
             share = math.ceil(phase.global_batch / ranks.size)
-            shapes = [shapes[0]._replace(rows=min(share, settings.rows_at(phase.seq_len, engine.micro_batch)))]
-        mask_rate, _ = lowest_and_highest_mask_rate(settings, phase)
+            shapes = [shapes[0]._replace(rows=min(share, schedules.micro_batch_at(phase.seq_len, engine.micro_batch)))]
+        mask_rate, _ = lowest_and_highest_mask_rate(schedules, phase)
         for rows, slots in shapes:
             own = range(ranks.rank * _SAMPLES * rows, (ranks.rank + 1) * _SAMPLES * rows)
             yield [micro.padded(rows, slots) for micro in text.batch(own, mask_rate).split(rows)]

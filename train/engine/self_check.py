@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...data.batch import Batch
+from ...data.stream.batch import Batch
 from ...model.heads import PretrainingModel
-from .. import watchdog
-from ..hardware import DTYPES
-from ..loss import label_counts, summed_scores
-from .engine import Engine, new_model
+from ..objectives.losses import Losses, mean_factors, totals_of
+from ..runtime import watchdog
+from ..runtime.hardware import DTYPES
+from .engine import Engine
 
 # Rounding alone moves a 16-bit gradient by 1% on random weights, and by far more on some trained ones. So both
 # paths are measured against fp32, and the fast one may be this many times as far off as the plain one, plus a floor.
@@ -55,20 +55,24 @@ def check_kernels(engine: Engine, samples: list[Batch]) -> Finding | None:
 
 def run_fast_path(engine: Engine, micro: Batch, loss_scale: float = 1.0) -> Result:
     """One micro-batch as in training, but nothing is sent."""
-    scores, factors = engine.scores(micro), _factors(micro, loss_scale).to(engine.ranks.device)
-    engine.exchange.backward(scores, factors, first=True, last=False)
+    totals, factors = engine.totals(micro), loss_scale * mean_factors(engine.losses, micro).to(engine.ranks.device)
+    engine.exchange.backward(totals, factors, first=True, last=False)
     watchdog.beat()
-    gradients = {name: engine.exchange.gradient_sums[weight] for name, weight in _trained(engine.model)}
-    return Result(_loss(scores, factors), gradients)
+    gradients = {
+        name: engine.exchange.gradient_sums[weight]
+        for name, weight in engine.model.named_parameters()
+        if weight.requires_grad
+    }
+    return Result((totals.detach() * factors).sum(), gradients)
 
 
 def _compare(engine: Engine, micro: Batch, loss_scale: float) -> Finding | None:
     with _without_dropout(engine.model):
         fast = run_fast_path(engine, micro, loss_scale)
     try:
-        copy, factors = _plain_copy(engine), _factors(micro, loss_scale).to(engine.ranks.device)
-        exact = _plain_result(copy, micro, factors)
-        plain = _plain_result(copy.to(DTYPES[engine.precision]), micro, factors)
+        copy, factors = _plain_copy(engine), loss_scale * mean_factors(engine.losses, micro).to(engine.ranks.device)
+        exact = _plain_result(copy, engine.losses, micro, factors)
+        plain = _plain_result(copy.to(DTYPES[engine.precision]), engine.losses, micro, factors)
         errors, rounding = _errors(fast, exact), _errors(plain, exact)
     except torch.OutOfMemoryError:  # falling back to the plain path would end a run that does fit
         return Finding("not checked", "the plain path does not fit in memory")
@@ -86,32 +90,24 @@ def _compare(engine: Engine, micro: Batch, loss_scale: float) -> Finding | None:
     return Finding("fault", f"{worst} is {found}, where the plain path is within {rounding[worst]:.1%} of fp32")
 
 
-def _factors(micro: Batch, loss_scale: float) -> Tensor:
-    return loss_scale / label_counts(micro).clamp(min=1)
-
-
 def _plain_copy(engine: Engine) -> PretrainingModel:
     with torch.device("meta"):
-        copy = new_model(engine.settings, engine.model.vocab_size)
+        copy = PretrainingModel(engine.model.settings, engine.model.vocab_size)
     copy.to_empty(device=engine.ranks.device).load_state_dict(engine.model.state_dict())
     copy.encoder.gradient_checkpointing = "full"
     return copy
 
 
-def _plain_result(model: PretrainingModel, micro: Batch, factors: Tensor) -> Result:
+def _plain_result(model: PretrainingModel, losses: Losses, micro: Batch, factors: Tensor) -> Result:
     total = factors.new_zeros(())
     with _without_dropout(model):
         for piece in micro.to(factors.device).split(math.ceil(len(micro.labels) / _PLAIN_PIECES)):
-            scores = summed_scores(model(*piece.inputs), piece)
-            scores.backward(factors)
-            total += _loss(scores, factors)
-    gradients = {name: weight.grad for name, weight in _trained(model) if weight.grad is not None}
+            totals = totals_of(losses, model(*piece.inputs), piece)
+            totals.backward(factors)
+            total += (totals.detach() * factors).sum()
+    gradients = {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
     model.zero_grad()
     return Result(total, gradients)
-
-
-def _loss(scores: Tensor, factors: Tensor) -> Tensor:
-    return (scores.detach() * factors)[:2].sum()
 
 
 def _errors(found: Result, exact: Result) -> dict[str, float]:
@@ -127,10 +123,6 @@ def _relative_error(pairs: list[tuple[Tensor, Tensor]]) -> float:
     error = math.hypot(*(float((found - exact).norm()) for found, exact in pairs))
     size = math.hypot(*(float(exact.norm()) for _, exact in pairs))
     return error / max(size, 1e-12) if math.isfinite(error) else math.inf
-
-
-def _trained(model: nn.Module) -> list[tuple[str, nn.Parameter]]:
-    return [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
 
 
 @contextmanager

@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from ...data.batch import Batch
-from ...data.masking import slot_count
-from ..schedule import mask_rate
-from ..settings import Phase, Settings
+from ...data.stream.batch import Batch
+from ...data.stream.masking import slot_count
+from ..schedule import Phase, Schedules
 
 _SLOT_FRACTIONS = (1, 0.75, 0.5)  # of a phase's most, for a moving mask rate
 _RAMP_FRACTIONS = (0.5, 0.25)  # of a full micro-batch's rows, for a growing batch
@@ -17,18 +16,18 @@ class Shape(NamedTuple):
     slots: int  # for masked tokens, in each row
 
 
-def lowest_and_highest_mask_rate(settings: Settings, phase: Phase) -> list[float]:
-    return sorted(mask_rate(settings, step) for step in (phase.steps[0], phase.steps[-1]))
+def lowest_and_highest_mask_rate(schedules: Schedules, phase: Phase) -> list[float]:
+    return sorted(schedules.mask_rate(step) for step in (phase.steps[0], phase.steps[-1]))
 
 
-def phase_shapes(settings: Settings, phase: Phase, ranks: int, micro_batch: int) -> list[Shape]:
+def phase_shapes(schedules: Schedules, phase: Phase, ranks: int, micro_batch: int) -> list[Shape]:
     """The largest first. It holds every micro-batch of the phase, on every rank."""
     share = math.ceil(phase.global_batch / ranks)
-    micro_batches = math.ceil(share / settings.rows_at(phase.seq_len, micro_batch))
+    micro_batches = math.ceil(share / schedules.micro_batch_at(phase.seq_len, micro_batch))
     rows = math.ceil(share / micro_batches)  # an even split needs the least padding
-    fewest, most = (slot_count(rate, phase.seq_len) for rate in lowest_and_highest_mask_rate(settings, phase))
+    fewest, most = (slot_count(rate, phase.seq_len) for rate in lowest_and_highest_mask_rate(schedules, phase))
     shapes = {Shape(rows, math.ceil(most * fraction)) for fraction in _SLOT_FRACTIONS if most * fraction >= fewest}
-    if phase.number == 1 and settings.train.first_batch:
+    if phase.number == 1 and schedules.first_batch:
         shapes |= {Shape(math.ceil(rows * fraction), most) for fraction in _RAMP_FRACTIONS}
     return sorted(shapes, reverse=True)
 

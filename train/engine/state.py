@@ -8,10 +8,11 @@ from deepspeed.utils import (
 )
 from torch import Tensor
 
-from ..checkpoint import MOMENTS, WEIGHTS, Checkpoint
-from ..health import require_same_weights
-from ..progress import Progress
-from .engine import Engine, new_model
+from ...model.heads import seeded_model
+from ..checkpoint.format import MOMENTS, WEIGHTS, Checkpoint
+from ..checkpoint.progress import Progress
+from ..runtime.health import require_same_weights
+from .engine import Engine
 
 
 def gather_parts(engine: Engine) -> dict[str, dict[str, Tensor]]:
@@ -40,7 +41,8 @@ def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
         record = checkpoint.record()
         weights, progress, scaler = checkpoint.tensors(WEIGHTS), record.progress, record.loss_scaler
     else:
-        weights, progress, scaler = new_model(engine.settings, engine.model.vocab_size).state_dict(), Progress(), {}
+        initial = seeded_model(engine.model.settings, engine.model.vocab_size, engine.settings.seed)
+        weights, progress, scaler = initial.state_dict(), Progress(), {}
     trained = {name: parameter for name, parameter in engine.model.named_parameters() if parameter.requires_grad}
     engine.model.load_state_dict(weights)
     for name, parameter in trained.items():

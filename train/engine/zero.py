@@ -11,7 +11,7 @@ import torch
 from deepspeed.runtime.zero import stage_1_and_2
 from torch import Tensor, nn
 
-from ..checkpoint import MOMENTS
+from ..checkpoint.format import MOMENTS
 from ..settings import OptimizerSettings
 from .blocks import Block
 
@@ -55,7 +55,7 @@ class Zero:
 
         for hook in zero._grad_acc_hooks:
             hook.remove()
-        stage_1_and_2.all_gather_dp_groups = lambda **_: None  # Exchange.share_weights does this, with overlap
+        stage_1_and_2.all_gather_dp_groups = lambda **_: None  # Exchange.gather_weights does this, with overlap
         zero.check_overflow = lambda **_: None  # a non-finite gradient shows in the norm, which ZeRO checks too
         self._shards = [_GradientShard(zero._build_compact_grad_partition_buffer(i)) for i in range(len(blocks))]
         zero.averaged_gradients.update(enumerate(self._shards))

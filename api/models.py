@@ -1,0 +1,123 @@
+"""Fine-tune a model, load one, and use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..common.errors import UserError
+from ..common.settings import Overrides, load_sections, parse_overrides
+from ..data.settings import HELD_OUT_ROWS, Source
+from ..tasks.examples import Example, Prediction
+from ..tasks.settings import FinetuneSettings, ReadingSettings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+    from ..tasks.masked_lm import Candidate
+    from ..tasks.predictor import Predictor
+
+
+def finetune(
+    model: str | Path,
+    train: str | Path,
+    out: str | Path,
+    settings: Overrides = (),
+    *,
+    dev: str | Path | None = None,
+    backbone: str | None = None,
+) -> dict[str, Any]:
+    """Fine-tune on a task file, or resume, and return the scores on the dev set."""
+    resolved = load_sections(FinetuneSettings, settings, "finetune")
+    from ..hub.export import hf_folder
+    from ..hub.models import identity_of
+    from ..tasks.files.loading import read_task
+    from ..tasks.finetune import job
+
+    job.require_ours(Path(out))
+    train_file = read_task(str(train), resolved.data)
+    same_kind = resolved.data.model_copy(update={"task": train_file.kind})
+    dev_file = read_task(str(dev), same_kind, split="validation") if dev else None
+    with hf_folder(str(model), lasting=resolved.method.is_peft) as folder:
+        return job.finetune(
+            job.Job(folder, train_file, dev_file, Path(out), resolved, backbone, identity_of(str(model)))
+        )
+
+
+def load(model: str | Path, *, backbone: str | None = None) -> "Model":
+    """Open RUN[@STEP], a fine-tuned model, a `transformers` folder or a Hub name. The weights load on first use."""
+    from ..hub.models import has_task_head
+
+    return Model(str(model), backbone, has_task_head(str(model)))
+
+
+@dataclass
+class Model:
+    name: str
+    backbone: str | None
+    has_task_head: bool
+
+    def predict(self, inputs: Iterable[str | tuple[str, str]]) -> list[Prediction]:
+        """Each input is a text, a pair of texts, or a question and its context."""
+        if isinstance(inputs, str):
+            raise UserError('predict takes a list of inputs, such as ["a text"].')
+        examples = [Example(one) if isinstance(one, str) else Example(*one) for one in inputs]
+        for example in examples:
+            self._predictor.require_fit(example)
+        return self._predictor.predict(examples)
+
+    def predict_file(
+        self, file: str | Path, settings: Overrides = (), *, out: str | Path | None = None, split: str = "test"
+    ) -> list[Prediction]:
+        from ..tasks.apply import predict_file
+
+        asked = load_sections(ReadingSettings, settings, "predict").data
+        return predict_file(self._predictor, str(file), asked, split, Path(out) if out else None)
+
+    def fill_mask(self, text: str, top: int = 5) -> "list[list[Candidate]]":
+        """Return the likeliest tokens for each [MASK] in the text, with their probabilities."""
+        from ..tasks.masked_lm import fill_masks
+
+        return fill_masks(*self._masked_lm, text, top)
+
+    def evaluate(
+        self,
+        data: str | Path | Source,
+        settings: Overrides = (),
+        *,
+        report: str | Path | None = None,
+        seq_len: int | None = None,
+        rows: int = HELD_OUT_ROWS,
+    ) -> dict[str, float]:
+        """Score a task model on a labelled file, or a masked language model on a corpus or on text."""
+        source = Source.of(data)
+        if not self.has_task_head:
+            if settings or report:
+                raise UserError(f"{self.name} has no head for a task, so it takes no settings and gives no --report.")
+            from ..tasks.masked_lm import evaluate_text
+
+            return evaluate_text(*self._masked_lm, source, seq_len, rows)
+        from ..tasks.apply import evaluate_file
+
+        overrides = {"data.text": source.text_field, "data.encoding": source.encoding} | parse_overrides(settings)
+        asked = load_sections(ReadingSettings, overrides, "evaluate").data
+        return evaluate_file(
+            self._predictor, str(source.inputs[0]), asked, source.split, Path(report) if report else None
+        )
+
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        from ..common.devices import best_device
+        from ..tasks.models.task_model import open_task_model
+        from ..tasks.predictor import Predictor
+
+        if not self.has_task_head:
+            raise UserError(f"{self.name} has no head for a task. Give it one with `bertforge finetune`.")
+        return Predictor(open_task_model(self.name, best_device(), self.backbone))
+
+    @cached_property
+    def _masked_lm(self) -> "tuple[PreTrainedModel, PreTrainedTokenizerFast]":
+        from ..hub.models import load_masked_lm
+
+        return load_masked_lm(self.name)

@@ -1,0 +1,84 @@
+"""Pretrain, and export the result."""
+
+import os
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..common.console import say
+from ..common.errors import UserError
+from ..common.lock import DirectoryLock
+from ..common.settings import Overrides
+from ..data.stream.mixture import Mixture, open_mixture
+from ..recipes.loader import load_settings
+from ..tasks.models.spec import SPEC
+from ..train.runtime import watchdog
+from ..train.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..train.runtime.ranks import Ranks
+
+
+def pretrain(
+    recipe: str | Path, settings: Overrides = (), *, ranks: int | None = None, as_command: bool = False
+) -> Path:
+    """Train on this machine, or resume, and return the run directory.
+
+    The ranks are child processes. With `as_command`, this process may be a rank itself, and it exits at the end.
+    """
+    resolved = load_settings(str(recipe), settings)
+    open_mixture(resolved.data.corpus)  # if it is missing, say so before the slow imports
+    from ..train.checkpoint.run_dir import RunDir
+    from ..train.runtime.launch import launch, spawn_ranks
+
+    if (launch if as_command else spawn_ranks)(partial(run_rank, resolved), ranks, resolved.train.stall_minutes):
+        raise UserError("Pretraining failed, for the reason that is printed above.")
+    if RunDir(resolved.run.dir).exported_step() != resolved.train.steps:
+        raise KeyboardInterrupt  # a signal has stopped the run, so the caller must not go on to use it
+    return resolved.run.dir
+
+
+def run_rank(settings: Settings, ranks: "Ranks") -> bool:
+    """What each rank does: train, and export at the end. Returns whether the run is finished."""
+    from ..train.job import run_job  # this imports DeepSpeed, which must come after the choice of device
+
+    with closing(DirectoryLock(settings.run.dir)) as lock:
+        step = run_job(settings, ranks, lock, _first_weights).step
+        ranks.part()
+        if ranks.is_leader and step == settings.train.steps:
+            watchdog.stop()
+            from ..hub.export import export_finished  # training itself never imports transformers
+
+            export_finished(settings.run.dir, step)
+        elif ranks.is_leader:
+            say(f"Stopped after step {step}. The same command resumes the run.")
+            if marker := os.environ.get("BERTFORGE_STOP_MARKER"):
+                Path(marker).touch()  # this tells slurm/job.sh, since no special exit status survives srun
+    return step == settings.train.steps
+
+
+def _first_weights(settings: Settings, mixture: Mixture) -> "dict[str, Tensor]":
+    from ..hub.init_from import import_source
+
+    weights, remarks = import_source(settings, mixture)
+    for remark in remarks:
+        say(remark)
+    return weights
+
+
+def export(model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None) -> Path:
+    """Write a run's checkpoint, or a LoRA model merged into its backbone, as a `transformers` folder."""
+    if Path(model, SPEC).exists():
+        from ..tasks.models.task_model import export_merged
+
+        export_merged(str(model), backbone, Path(out))
+        print(f"Wrote {out}, with LoRA's weights merged in. It opens in transformers.")
+    else:
+        from ..hub.export import export_run
+
+        step = export_run(Path(model), Path(out), step)
+        print(f"Wrote step {step} to {out}. Reloaded in transformers, it gives the same token ids and outputs.")
+    return Path(out)

@@ -1,0 +1,52 @@
+"""Console output. Results go to standard output, and remarks and errors to standard error."""
+
+import io
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rich import get_console
+
+
+class _LossyFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def outlive_the_output() -> None:
+    """Ctrl-C also ends `| tee`, and a hang-up the terminal. The save that follows must not die of printing."""
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            io.BufferedWriter(_LossyFile(number, "w", closefd=False)), errors="replace", line_buffering=True
+        )
+        for number in (1, 2)
+    )
+
+
+def warn(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def say(text: str) -> None:
+    get_console().print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def abbreviated(count: float) -> str:
+    for unit, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f}{unit}"
+    return f"{count:.0f}"
+
+
+def print_facts(facts: Mapping[str, Any], as_json: bool = False) -> None:
+    """Print a table of names and values, or one line of JSON."""
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        shown = f"{value:,}" if type(value) is int else f"{value:.4f}" if isinstance(value, float) else value
+        print(f"{name:<{max(map(len, facts))}}  {'-' if value is None else shown}")

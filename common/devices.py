@@ -1,0 +1,94 @@
+"""Choose the device to work on, and ask what it can do."""
+
+import ctypes
+import os
+import platform
+import resource
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from .console import warn
+from .errors import UserError
+from .gpus import Precision, gpu_precisions
+from .nvidia import built_architectures, require_support, why_torch_finds_no_gpu
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+USE_THE_CPU = "To use the CPU instead, set DS_ACCELERATOR=cpu."
+
+
+@cache
+def gpu_count() -> int:
+    """A GPU that torch cannot use is an error: nobody wants to find out days later that the CPU did the work."""
+    if os.environ.get("DS_ACCELERATOR") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return 0
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count and (problem := why_torch_finds_no_gpu()):
+        raise UserError(f"{problem}\n{USE_THE_CPU}")
+    return count
+
+
+def use_the_cpu_if_a_gpu_is_unusable() -> None:
+    """For the demo alone, which is small enough for a CPU."""
+    try:
+        for index in range(gpu_count()):
+            _require_code_for(torch.device("cuda", index))
+    except UserError as error:
+        if os.environ.get("RANK", "0") == "0":
+            warn(f"{str(error).removesuffix(USE_THE_CPU)}The demo goes on with the CPU, but other commands will stop.")
+        os.environ["DS_ACCELERATOR"] = "cpu"
+        gpu_count.cache_clear()
+
+
+def _require_code_for(device: torch.device) -> None:
+    try:
+        require_support(device_name(device), torch.cuda.get_device_capability(device), built_architectures())
+    except UserError as error:
+        raise UserError(f"{error}\n{USE_THE_CPU}") from error
+
+
+def claim_device(local_rank: int, gpus: int) -> torch.device:
+    if not gpus:
+        return torch.device("cpu")
+    if local_rank >= gpus:
+        raise UserError(
+            f"This node has more ranks than the {gpus} GPUs that each can see. Start one for each GPU; "
+            "under Slurm, give --ntasks-per-node and --gres=gpu:N the same number, and no --gpus-per-task."
+        )
+    device = torch.device("cuda", local_rank)
+    _require_code_for(device)
+    torch.cuda.set_device(device)
+    # cuDNN's kernel, the default on H100, can give NaN gradients under a mask of 64, 192, ... keys (pytorch#196678).
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return device
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and a CPU run would fault it in again at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def best_device() -> torch.device:
+    """The first GPU, or else the CPU, for work that uses one device."""
+    return claim_device(0, gpu_count())
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def native_precisions(device: torch.device) -> list[Precision]:
+    if device.type == "cuda":
+        return gpu_precisions(torch.cuda.get_device_capability(device))
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return ["bf16", "fp32"] if flags & {"avx512_bf16", "amx_bf16", "bf16"} else ["fp32"]
+
+
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -1,0 +1,134 @@
+"""Let one live job at a time write to a directory, on any file system, without relying on flock or on clocks.
+
+Each job creates the next numbered file in .lock/, which only one of them can do, and the highest number holds the
+lock. The holder keeps changing its file as a heartbeat, so a file that stays the same belongs to a dead job.
+"""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from .errors import UserError
+
+BEAT_SECONDS = 2.0
+PATIENCE_SECONDS = 30.0
+
+
+class Holder(BaseModel, frozen=True):
+    name: str
+    machine: str
+    pid: int
+    started: int
+    beat: str = ""
+
+
+class InUse(UserError):
+    pass
+
+
+class DirectoryLock:
+    def __init__(self, directory: Path, way_out: str = "choose another run.dir") -> None:
+        self._directory, self._folder, self._way_out = directory, directory / ".lock", way_out
+        self._number = 0
+        self._closing = threading.Event()
+        self._beating = threading.Thread(target=self._keep_beating, name="lock", daemon=True)
+
+    def acquire(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        last = self._highest()
+        if holder := self._live_holder(last):
+            raise self._in_use(holder)
+        try:
+            self._write(last + 1, "x")
+        except FileExistsError:
+            raise self._in_use("another job") from None
+        self._number = last + 1
+        self.require_held()
+        for path in self._files():
+            if int(path.stem) <= last:
+                path.unlink(missing_ok=True)
+        self._beating.start()
+
+    def require_held(self) -> None:
+        """Call before writing: a job that froze for long enough has been taken for dead."""
+        if self._highest() != self._number:
+            raise InUse(f"Another job has taken {self._directory} over, so this one ends without writing to it.")
+
+    def live_holder(self) -> str | None:
+        """Who holds the lock now. Takes up to PATIENCE_SECONDS after a job on another machine has died."""
+        return self._live_holder(self._highest())
+
+    def close(self) -> None:
+        if self._beating.is_alive():
+            self._closing.set()
+            self._beating.join()
+            with suppress(OSError):
+                (self._folder / str(self._number)).rename(self._folder / f"{self._number}.released")
+
+    def _live_holder(self, number: int) -> str | None:
+        path = self._folder / str(number)
+        try:
+            first = path.read_bytes()
+            holder = _parse(first)
+            if holder and holder.machine == _machine():
+                return holder.name if _start_time(holder.pid) == holder.started else None
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while time.monotonic() < deadline:
+                time.sleep(0.2)
+                if path.read_bytes() != first:
+                    return holder.name if holder else "another job"
+        except FileNotFoundError:
+            pass
+        return None
+
+    def _keep_beating(self) -> None:
+        while not self._closing.wait(BEAT_SECONDS):
+            with suppress(OSError):
+                self._write(self._number, "r+")
+
+    def _write(self, number: int, mode: str) -> None:
+        """In place and at a constant length, which works on a full disk. Closing publishes it on NFS."""
+        job = f" (Slurm job {os.environ['SLURM_JOB_ID']})" if "SLURM_JOB_ID" in os.environ else ""
+        holder = Holder(
+            name=f"process {os.getpid()} on {socket.gethostname()}{job}",
+            machine=_machine(),
+            pid=os.getpid(),
+            started=_start_time(os.getpid()) or 0,
+            beat=os.urandom(8).hex(),
+        )
+        with (self._folder / str(number)).open(mode) as file:
+            file.write(holder.model_dump_json())
+
+    def _files(self) -> list[Path]:
+        return [path for path in self._folder.glob("*") if path.stem.isdecimal()]
+
+    def _highest(self) -> int:
+        return max((int(path.stem) for path in self._files()), default=0)
+
+    def _in_use(self, holder: str) -> InUse:
+        return InUse(f"{self._directory} is in use by {holder}. Stop that job, or {self._way_out}.")
+
+
+def _parse(content: bytes) -> Holder | None:
+    with suppress(ValueError):
+        return Holder.model_validate_json(content)
+    return None
+
+
+def _machine() -> str:
+    """Within which a process id means one process."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
+
+
+def _start_time(pid: int) -> int | None:
+    """In ticks since boot, which tells a process from a later one with its id. None if it is dead."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return None if state == "Z" else int(fields[18])
+    return None

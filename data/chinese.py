@@ -1,0 +1,25 @@
+"""Recognise Chinese characters, and import the libraries that only Chinese needs."""
+
+import importlib
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..common.errors import UserError
+
+_CHINESE_RANGES = ((0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF))
+CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CHINESE_RANGES)  # for a regular expression's [...]
+
+
+def is_chinese(text: str) -> NDArray[np.bool_]:
+    """For each character."""
+    codes = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
+    return np.logical_or.reduce([(first <= codes) & (codes <= last) for first, last in _CHINESE_RANGES])  # type: ignore[no-any-return]
+
+
+def chinese_extra(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise UserError(f"This needs {name}, of the Chinese extra. Run: pip install opencc rjieba") from error

@@ -1,0 +1,1 @@
+"""Tokenize documents into a corpus of Arrow shards."""

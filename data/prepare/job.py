@@ -1,0 +1,212 @@
+"""Tokenize inputs into a corpus, on any number of cores and machines, in a way that a kill only interrupts.
+
+Each group of inputs is cut into parts of a few megabytes, which workers tokenize into a work folder. A part's name
+says what it was made from, so whatever is found there is valid. Whoever sees the last part done merges them all.
+"""
+
+import multiprocessing
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel
+from transformers import PreTrainedTokenizerFast
+
+from ...common.console import warn
+from ...common.errors import UserError
+from ...common.files import new_directory, replace_text, require_vacant
+from ...common.hashing import key
+from ...common.lock import DirectoryLock, InUse
+from ...common.workers import hidden_main_module
+from ..chinese import chinese_extra
+from ..manifest import FORMAT_VERSION, MANIFEST, Manifest
+from ..readers.documents import ReadCounts, no_text, read_documents
+from ..readers.inputs import Input, find_inputs, grouped
+from ..settings import Preparation, Source
+from ..tokenizer.load import describe
+from .merge import merge_parts
+from .worker import Tokenizing, start_worker, write_part
+
+_DOCUMENT_COST = 50  # in characters: what even the shortest costs in memory and time
+
+
+class Workers(NamedTuple):
+    """How many processes this command starts, and which task of a job array it is, counted from 0."""
+
+    processes: int = 1
+    task: int = 0
+    tasks: int = 1
+
+
+ALONE = Workers()
+
+
+class Prepared(NamedTuple):
+    manifest: Manifest
+    faults: list[str]
+
+
+class _Read(BaseModel):
+    """Written once a group has been read to its end."""
+
+    parts: int
+    read_counts: ReadCounts
+
+
+@dataclass(frozen=True)
+class _Group:
+    inputs: list[Input]
+    folder: Path
+
+    def part(self, index: int) -> Path:
+        return self.folder / f"{index:06d}.arrow"
+
+    def read(self) -> _Read | None:
+        with suppress(FileNotFoundError):
+            return _Read.model_validate_json((self.folder / "read.json").read_bytes())
+        return None
+
+    def is_done(self, turn: int = 0, turns: int = 1) -> bool:
+        read = self.read()
+        return read is not None and all(self.part(index).exists() for index in range(turn, read.parts, turns))
+
+
+# The stage, the share of its files that is done, and the characters read so far.
+OnProgress = Callable[[str, float, int], None]
+
+
+def is_finished(out: Path) -> bool:
+    return (out / MANIFEST).exists()
+
+
+def work_folder(out: Path) -> Path:
+    out = out.resolve()
+    return out.with_name(f".{out.name}.preparing")
+
+
+def prepare_corpus(
+    source: Source,
+    tokenizer: PreTrainedTokenizerFast,
+    out: Path,
+    preparation: Preparation = Preparation(),  # noqa: B008
+    workers: Workers = ALONE,
+    on_progress: OnProgress = lambda *progress: None,
+) -> Prepared | None:
+    """None if it falls to another task to write the corpus, or another has."""
+    if workers.tasks > 1 and is_finished(out):  # a task may start after the others have ended
+        return None
+    if not 0 <= (fraction := preparation.held_out_fraction) <= 1:
+        raise UserError(f"--held-out is a fraction from 0 to 1, such as 0.01, and not {fraction:g}.")
+    if preparation.chinese_words:
+        chinese_extra("rjieba")  # if it is missing, say so here and not in each worker
+    require_vacant(out)
+    work = work_folder(out)
+    if workers.tasks == 1 and work.exists():
+        warn(f"Continuing from what {work} holds.")
+    job = Tokenizing(
+        tokenizer.backend_tokenizer.to_str(), describe(tokenizer), preparation.sentences, preparation.chinese_words
+    )
+    # Parts made before a fault stay valid with --skip-bad, and the split is made only in the merge.
+    recipe = (replace(source, inputs=(), skip_bad=False), replace(preparation, held_out_fraction=0, shard_tokens=0))
+    made_by = repr((FORMAT_VERSION, job.vocabulary, recipe))
+    groups = [
+        _Group(inputs, work / f"{key(made_by, *(found.version for found in inputs)):016x}")
+        for inputs in grouped(find_inputs(source))
+    ]
+    if not groups:
+        raise no_text(source, ReadCounts())
+    _tokenize(_own_parts(groups, source, preparation, workers, on_progress), job, workers.processes)
+    with closing(DirectoryLock(work)) as lock:
+        if all(group.is_done() for group in groups) and _try_to_acquire(lock) and not is_finished(out):
+            merge = partial(merge_parts, tokenizer, preparation, partial(on_progress, "Writing shards"))
+            return _finish(groups, source, out, lock, merge)
+    if is_finished(out):
+        shutil.rmtree(work, ignore_errors=True)  # what this task wrote after the merge
+    return None
+
+
+def _try_to_acquire(lock: DirectoryLock) -> bool:
+    try:
+        lock.acquire()
+    except (InUse, FileNotFoundError):  # another task is merging, or has just finished and removed the work folder
+        return False
+    return True
+
+
+def _own_parts(
+    groups: list[_Group], source: Source, preparation: Preparation, workers: Workers, on_progress: OnProgress
+) -> Iterator[tuple[list[str], Path]]:
+    """Those that are still to be made. Tasks take whole groups; where groups are too few, they take turns in one."""
+    turn, first = divmod(workers.task, len(groups))
+    own, turns, characters = groups[first :: workers.tasks], len(range(first, workers.tasks, len(groups))), 0
+    for done, group in enumerate(own):
+        if group.is_done(turn, turns):
+            continue
+        read_counts, count = ReadCounts(), 0
+        for texts in _cut(read_documents(group.inputs, source, read_counts), preparation.part_characters):
+            if count % turns == turn and not group.part(count).exists():
+                group.folder.mkdir(parents=True, exist_ok=True)
+                yield texts, group.part(count)
+            count, characters = count + 1, characters + sum(map(len, texts))
+            on_progress("Tokenizing", done / len(own), characters)
+        group.folder.mkdir(parents=True, exist_ok=True)
+        replace_text(group.folder / "read.json", _Read(parts=count, read_counts=read_counts).model_dump_json())
+
+
+def _cut(documents: Iterable[str], characters: int) -> Iterator[list[str]]:
+    texts: list[str] = []
+    size = 0
+    for text in documents:
+        texts.append(text)
+        size += len(text) + _DOCUMENT_COST
+        if size >= characters:
+            yield texts
+            texts, size = [], 0
+    if texts:
+        yield texts
+
+
+def _tokenize(parts: Iterable[tuple[list[str], Path]], job: Tokenizing, workers: int) -> None:
+    pending, spawn = deque[Future[None]](), multiprocessing.get_context("spawn")
+    try:
+        with hidden_main_module(), ProcessPoolExecutor(workers, spawn, start_worker, (job,)) as pool:
+            for texts, path in parts:
+                pending.append(pool.submit(write_part, texts, path))
+                if len(pending) > workers + 1:  # reading is faster, and would fill the memory
+                    pending.popleft().result()
+            for future in pending:
+                future.result()
+    except BrokenProcessPool as error:
+        raise UserError("A worker died, perhaps for lack of memory. Go on with fewer --workers.") from error
+
+
+def _finish(
+    groups: list[_Group], source: Source, out: Path, lock: DirectoryLock, merge: Callable[..., Manifest]
+) -> Prepared:
+    work, read_counts, parts = work_folder(out), ReadCounts(), list[Path]()
+    for group in groups:
+        if read := group.read():
+            read_counts.add(read.read_counts)
+            parts += map(group.part, range(read.parts))
+    if not parts:
+        shutil.rmtree(work)
+        raise no_text(source, read_counts)
+    for abandoned in work.glob("merge-*"):
+        shutil.rmtree(abandoned)
+    scratch = Path(tempfile.mkdtemp(prefix="merge-", dir=work))
+    try:
+        with new_directory(out, scratch) as staging:
+            manifest = merge(parts, read_counts, staging, scratch)
+            lock.require_held()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    shutil.rmtree(work, ignore_errors=True)  # a late task may be doing the same
+    return Prepared(manifest, read_counts.faults)

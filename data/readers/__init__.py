@@ -1,0 +1,1 @@
+"""Read files and data sets as records. Corpora and task files both go through these readers."""

@@ -1,0 +1,65 @@
+"""Read Parquet and Arrow files, and data sets of the Hugging Face Hub."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...common.errors import UserError
+from .records import Record, Request
+
+HUB_PREFIX = "hf:"
+_BATCH_ROWS = 256
+
+
+def read_arrow(path: Path, request: Request, parquet: bool) -> Iterator[Record]:
+    try:
+        with pa.OSFile(str(path)) as raw:  # the pages of a mapped file would count as this process's memory
+            if parquet:
+                file = pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
+                batches = file.iter_batches(_BATCH_ROWS, columns=request.columns(file.schema_arrow.names, path))
+            elif raw.read(6) == b"ARROW1":
+                file = pa.ipc.open_file(raw)
+                batches = map(file.get_batch, range(file.num_record_batches))
+            else:
+                raw.seek(0)
+                batches = pa.ipc.open_stream(raw)
+            yield from arrow_records(batches, request, path)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        kind = "Parquet" if parquet else "Arrow"
+        raise UserError(f"{path} is not a whole {kind} file ({error}). Copy it again.") from error
+
+
+def arrow_records(batches: Iterable[pa.RecordBatch], request: Request, where: object) -> Iterator[Record]:
+    numbers = count(1)
+    for batch in batches:
+        batch = batch.select(request.columns(batch.schema.names, where))
+        classes = {} if request.only_column else _class_names(batch.schema)
+        for start in range(0, len(batch), _BATCH_ROWS):
+            yield from (
+                Record(f"row {next(numbers)}", row, classes) for row in batch.slice(start, _BATCH_ROWS).to_pylist()
+            )
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """`datasets` stores labels as numbers, and their names in the schema."""
+    import datasets
+
+    features = datasets.Features.from_arrow_schema(schema).items()
+    return {name: names for name, one in features if (names := getattr(getattr(one, "feature", one), "names", None))}
+
+
+def open_data_set(name: str, split: str, streaming: bool) -> Any:
+    import datasets
+
+    repository, _, config = name.removeprefix(HUB_PREFIX).partition(":")
+    try:
+        return datasets.load_dataset(repository, config or None, split=split, streaming=streaming)
+    except Exception as error:  # the Hub's client and each format's library raise their own types
+        raise UserError(
+            f"Cannot open the data set {name}, split {split}: {' '.join(str(error).split())[:400]} "
+            f"Name it as {HUB_PREFIX}OWNER/NAME[:CONFIG]."
+        ) from error

@@ -1,0 +1,92 @@
+"""Read JSON Lines, and JSON files that hold an array of any size or an object around one."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from ...common.errors import UserError
+from .records import MAX_LINE_CHARACTERS, MAX_WHOLE_FILE, Fault, Lines, Record, Request, fault_in, open_text, read_lines
+
+_READ_CHARACTERS = 2**20
+_DECODER = json.JSONDecoder(strict=False)
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+
+
+def read_json(path: Path, request: Request) -> Iterator[Record]:
+    """People use either suffix for either layout, so the content decides."""
+    with open_text(path, request.encoding) as file:
+        head = file.read(_READ_CHARACTERS)
+        if head.lstrip().startswith("["):
+            items = _array_items(head, file, path, request.encoding)
+        elif head.lstrip().startswith("{") and _is_one_object(path, request.encoding):
+            items = _object_items(head + file.read(MAX_WHOLE_FILE), path, request)
+        else:
+            yield from (Record(f"line {number}", _parse(line)) for number, line in _filled(path, request.encoding))
+            return
+        yield from (Record(f"record {number}", item) for number, item in enumerate(items, start=1))
+
+
+def _filled(path: Path, encoding: str) -> Lines:
+    return ((number, line) for number, line in read_lines(path, encoding) if isinstance(line, Fault) or line.strip())
+
+
+def _parse(text: str | Fault) -> Any:
+    try:
+        return text if isinstance(text, Fault) else _DECODER.decode(text)
+    except (RecursionError, ValueError) as error:
+        return Fault(_explain(error))
+
+
+def _explain(error: Exception) -> str:
+    detail = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else f"too large: {error}"
+    return f"not valid JSON ({detail})."
+
+
+def _is_one_object(path: Path, encoding: str) -> bool:
+    """In JSON Lines, the first two lines are records, although one of them may be broken."""
+    lines = [line for _, line in islice(_filled(path, encoding), 2)]
+    records = [isinstance(_parse(line), dict) for line in lines]
+    return records in ([True], [False, False]) or str(lines[0]).rstrip().endswith(("[", "{", ":"))
+
+
+def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
+    """The object is a table by columns as pandas writes it, a wrapper around one list of records, or one record."""
+    if len(text) > MAX_WHOLE_FILE:
+        raise UserError(f"{path} is one JSON object of over 1 GiB. Save it as JSON Lines.")
+    if fault := fault_in(text, request.encoding):
+        raise UserError(f"{path} is {fault.problem}")
+    try:
+        whole = _DECODER.decode(text)
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path}, line {getattr(error, 'lineno', 1)}: {_explain(error)} Fix it.") from error
+    if whole and all(isinstance(column, dict) for column in whole.values()):
+        return ({name: column.get(key) for name, column in whole.items()} for key in next(iter(whole.values())))
+    if request.only_column and isinstance(name := request.only_column(list(whole)), str):
+        values = whole[name]
+        values = list(values.values()) if isinstance(values, dict) and all(map(str.isdecimal, values)) else values
+        return values if isinstance(values, list) else [whole]
+    lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return lists[0] if len(lists) == 1 and (request.only_column or "answers" not in whole) else [whole]
+
+
+def _array_items(text: str, file: TextIO, path: Path, encoding: str) -> Iterable[Any]:
+    """`text` is the start of the file. Only a little more than one item is in memory at a time."""
+    at, line = text.index("[") + 1, 1  # `line` is that of the first character of `text`
+    while not text.startswith("]", at := _BETWEEN_ITEMS.match(text, at).end()):  # type: ignore[union-attr]
+        try:
+            item, end = _DECODER.raw_decode(text, at)
+        except (RecursionError, ValueError) as error:
+            more = file.read(max(_READ_CHARACTERS, len(text) - at))
+            if not more or len(text) - at > MAX_LINE_CHARACTERS:
+                line += text.count("\n", 0, getattr(error, "pos", at))
+                problem = "broken JSON, or an item that is too long." if more else _explain(error)
+                raise UserError(f"{path}, line {line}: {problem} Fix it, as an array ends there.") from error
+            text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
+        else:
+            yield fault_in(text[at:end], encoding) or item
+            at = end
+    if (text[at + 1 :] + file.read(_READ_CHARACTERS)).strip():
+        raise UserError(f"In {path}, more follows the array. Save one array, or one object on each line.")

@@ -1,0 +1,40 @@
+"""An even sample of any amount of text, in bounded memory."""
+
+import heapq
+from collections.abc import Iterator
+
+from ...common.console import warn
+from ...common.hashing import key
+from ..settings import Source
+from .documents import ReadCounts, no_text, read_documents
+from .inputs import find_inputs, grouped
+
+READ_CHARACTERS = 4_000_000_000  # after so many, no further file is begun
+SAMPLE_DOCUMENTS = 2_000_000
+
+
+def sample_documents(source: Source, characters: int) -> list[str]:
+    """The documents with the highest hashes, so their order does not matter."""
+    heap: list[tuple[int, str]] = []
+    size, read_counts = 0, ReadCounts()
+    for text in _some_documents(source, read_counts):
+        heapq.heappush(heap, (key("sample", text), text))
+        size += len(text)
+        while size > characters or len(heap) > SAMPLE_DOCUMENTS:
+            size -= len(heapq.heappop(heap)[1])
+    if read_counts.skipped:
+        warn(f"Skipped {read_counts.skipped:,} documents, such as {read_counts.faults[0]}")
+    return [text for _, text in heap]
+
+
+def _some_documents(source: Source, read_counts: ReadCounts) -> Iterator[str]:
+    """All of them, or of a very large input those of files from all over it."""
+    groups, size = grouped(find_inputs(source)), 0
+    for index in sorted(range(len(groups)), key=lambda index: key("files", index)):
+        for text in read_documents(groups[index], source, read_counts):
+            size += len(text)
+            yield text
+        if size > READ_CHARACTERS:
+            return
+    if not size:
+        raise no_text(source, read_counts)

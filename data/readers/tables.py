@@ -1,0 +1,120 @@
+"""Read CSV and TSV files as spreadsheets and scripts write them."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.errors import UserError
+from .records import MAX_DOCUMENT_CHARACTERS, Fault, Lines, Record, Request, format_suffix, read_lines
+
+HEADER_WITHIN_LINES = 20
+SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is text whether it is quoted or not
+_COLA = ["source", "label", "judgement", "sentence"]  # the one file of GLUE that has no header
+
+
+class Header(NamedTuple):
+    line: int  # 0 if the table has none
+    separator: str
+    names: list[str]
+
+
+def read_table(path: Path, request: Request) -> Iterator[Record]:
+    """An empty row, or the header again where files were joined, gives a record whose fields are None."""
+    csv.field_size_limit(MAX_DOCUMENT_CHARACTERS + 1)
+    lines = read_lines(path, request.encoding)
+    top = list(islice(lines, HEADER_WITHIN_LINES))
+    filled = {number: line for number, line in top if isinstance(line, str) and line.strip(f"{SEPARATORS} \n")}
+    header = _find_header(filled, request)
+    for number, line in top[: header.line] if header else top:
+        if isinstance(line, Fault):
+            raise UserError(f"{path}, line {number}: {line.problem}")
+    if not filled and len(top) < HEADER_WITHIN_LINES:
+        return
+    last, separator, names = header or _without_header(path, filled, request)
+    wanted = request.columns(names, f"{path}, line {last}")
+    if repeated := [name for name in wanted if request.is_name(name) and names.count(name) > 1]:
+        raise UserError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
+    for number, cells in _split_rows(chain(top[last:], lines), separator, len(names)):
+        if isinstance(cells, Fault):
+            yield Record(f"line {number}", cells)
+        elif cells == names or not "".join(cells).strip():
+            yield Record(f"line {number}", None)
+        elif "".join(cells[len(names) :]).strip() or len(cells) <= names.index(wanted[0]):
+            problem = f"{len(cells)} fields, and the header has {len(names)}. Check its quotes."
+            yield Record(f"line {number}", Fault(problem))
+        else:
+            yield Record(f"line {number}", dict(zip(names, cells + [""] * len(names), strict=False)))
+
+
+def _find_header(lines: dict[int, str], request: Request) -> Header | None:
+    """The first of the lines with the most known names. A title may stand above it, but a full row may not."""
+    candidates = []
+    for separator in (NO_SEPARATOR, *SEPARATORS):
+        rows = [_cells(line, separator) for line in lines.values()]
+        for index, (number, names) in enumerate(zip(lines, rows, strict=True)):
+            known, filled = [at for at, name in enumerate(names) if request.is_name(name)], sum(map(bool, names))
+            if not known or (filled > 1 and any(sum(map(bool, row)) >= filled for row in rows[:index])):
+                continue
+            # In a table without a header, a label may be "question" too, but then it occurs again in its column.
+            recurs = any(row[known[0] :][:1] == [names[known[0]]] and row != names for row in rows)
+            if request.only_column or len(known) > 1 or not recurs:
+                header = Header(number, separator, [name or f"unnamed {at}" for at, name in enumerate(names, start=1)])
+                candidates.append(((0 if request.only_column else -len(known), index, -len(names)), header))
+    return min(candidates, key=itemgetter(0))[1] if candidates else None
+
+
+def _without_header(path: Path, lines: dict[int, str], request: Request) -> Header:
+    """The columns are named by their numbers."""
+    likeliest = max(SEPARATORS, key=lambda one: sum(len(_cells(line, one)) > 1 for line in lines.values()))
+    separator = "\t" if format_suffix(path) == ".tsv" else likeliest
+    rows = [_cells(line, separator) for line in lines.values()] or [[]]
+    if request.only_column or not lines:
+        raise UserError(
+            f"{path} has no header that names its text among {[name[:40] for name in max(rows, key=len)[:20]]}. "
+            "Name the column with --text-field, add a header, or use --format text."
+        )
+    if all(len(row) == len(_COLA) and row[1] in ("0", "1") and not row[2].strip("*?") for row in rows):
+        return Header(0, separator, _COLA)
+    return Header(0, separator, [str(number) for number in range(1, len(rows[0]) + 1)])
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == "\t":
+        return [cell.strip().strip('"') for cell in line.split("\t")]
+    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))]
+
+
+def _split_rows(numbered: Lines, separator: str, width: int) -> Iterator[tuple[int, list[str] | Fault]]:
+    """A row that cannot be read costs its first line only: the lines that it swallowed are read again."""
+    again: deque[tuple[int, str | Fault]] = deque()
+    taken: list[tuple[int, str | Fault]] = []
+
+    def feed() -> Iterator[str]:
+        while entry := (again.popleft() if again else next(numbered, None)):
+            taken.append(entry)
+            yield "\n" if isinstance(entry[1], Fault) else entry[1]
+
+    tabs = separator == "\t"
+    while True:
+        taken.clear()
+        cells: list[str] | Fault
+        try:
+            cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=not tabs))
+        except StopIteration:
+            return
+        except csv.Error as error:
+            cells = Fault(f"not a valid row ({error}). Check its quotes, and that it is not too long.")
+        number, first = taken[0]
+        # Many TSV files know no quoting, so a quotation mark is text and each line is a row.
+        whole_rows = tabs and all(str(line).count("\t") == width - 1 for _, line in taken)
+        if isinstance(cells, Fault) or (whole_rows and (len(taken) > 1 or len(cells) != width)):
+            again.extendleft(reversed(taken[1:]))
+            del taken[1:]
+            if tabs and isinstance(first, str):
+                cells = first.rstrip("\n").split("\t")
+        yield next(((at, line) for at, line in taken if isinstance(line, Fault)), (number, cells))

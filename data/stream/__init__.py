@@ -1,0 +1,1 @@
+"""Turn a corpus into the packed, masked batch of any step."""

@@ -1,0 +1,66 @@
+"""Load one rank's part of each step's batch, ahead of time, in worker processes."""
+
+import signal
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from ...common.signals import STOP_SIGNALS
+from ...common.workers import end_with_the_parent
+from .batch import Batch
+
+
+def shard_of(rows: range, rank: int, ranks: int) -> range:
+    """One rank's part of the rows. The parts differ in size by at most one row."""
+    return rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]
+
+
+@dataclass
+class _Parcel:
+    """It leaves a worker as arrays. For a tensor, the rank would have to wake the worker and ask for its memory."""
+
+    batch: Batch
+
+    def __getstate__(self) -> list[NDArray[np.int64]]:
+        return [field.numpy() for field in self.batch]
+
+    def __setstate__(self, fields: list[NDArray[np.int64]]) -> None:
+        self.batch = Batch._make(map(torch.from_numpy, fields))
+
+    def pin_memory(self) -> "_Parcel":
+        return _Parcel(Batch._make(field.pin_memory() for field in self.batch))
+
+
+class StepStream(IterableDataset[_Parcel]):
+    def __init__(self, steps: range, batch_of_step: Callable[[int], Batch]) -> None:
+        self._steps, self._batch_of_step = steps, batch_of_step
+
+    def __iter__(self) -> Iterator[_Parcel]:
+        worker = get_worker_info()
+        # The DataLoader asks its workers in turn, which puts the steps back in order.
+        steps = self._steps[worker.id :: worker.num_workers] if worker else self._steps
+        return (_Parcel(self._batch_of_step(step)) for step in steps)
+
+
+def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Batch]:
+    """Closing the generator ends the workers."""
+    loader = DataLoader(
+        stream,
+        batch_size=None,
+        num_workers=workers,
+        pin_memory=pin_memory,
+        worker_init_fn=_live_as_long_as_the_rank,
+        multiprocessing_context="fork" if workers else None,
+    )
+    yield from (parcel.batch for parcel in loader)
+
+
+def _live_as_long_as_the_rank(worker: int) -> None:
+    """Schedulers signal every process of a job, and a dead worker would crash the rank before it saves."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    end_with_the_parent()

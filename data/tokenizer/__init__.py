@@ -1,0 +1,1 @@
+"""Load, train and extend tokenizers."""

@@ -1,0 +1,34 @@
+"""Where words start, as far as the vocabulary itself shows it."""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+Flags = NDArray[np.bool_]
+
+
+class WordRule:
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        if prefix := getattr(tokenizer.model, "continuing_subword_prefix", None):
+            pieces = (tokenizer.id_to_token(token) or "" for token in range(size))
+            self._joins_left = np.array([piece.startswith(prefix) for piece in pieces])
+            self._joins_right = np.ones(size, dtype=bool)
+            return
+        # Others mark a space, each in its own way. Decoding a token after another shows whether it has one.
+        anchor = tokenizer.encode("a", add_special_tokens=False).ids
+        skip = len(tokenizer.decode(anchor))
+        texts = [text[skip:] or "." for text in tokenizer.decode_batch([[*anchor, token] for token in range(size)])]
+        self._joins_left = np.array([_is_in_a_word(text[0]) for text in texts])
+        self._joins_right = np.array([text == " " or _is_in_a_word(text[-1]) for text in texts])
+
+    def starts(self, tokens: NDArray[Any]) -> Flags:
+        joined: Flags = self._joins_left[tokens]
+        joined[1:] &= self._joins_right[tokens[:-1]]
+        return ~joined
+
+
+def _is_in_a_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN" or character == "\ufffd"  # some bytes of a character

@@ -1,0 +1,106 @@
+"""Write a checkpoint as a `transformers` folder, and prove it before it appears."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from tokenizers import Tokenizer
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from ..common.console import say, warn
+from ..common.errors import UserError
+from ..common.files import new_directory, require_vacant, set_aside
+from ..model.heads import PretrainingModel
+from ..train.checkpoint.format import WEIGHTS, Checkpoint
+from ..train.checkpoint.run_dir import RunDir, run_and_step
+from .model_card import model_card
+from .models import find_model, hf_model_of, tokenizer_of
+
+TOLERANCE = 1e-3  # of the largest logit
+PROBE_TOKENS = 192  # beyond the reach of local attention
+# Case, accents, full-width forms, Chinese, emoji and a special token: where reloaded tokenizers go wrong.
+_PROBE = "The Quick brown fox, Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京是中国的首都。🙂 unbelievably 3.14 [MASK] "
+
+
+def export_run(path: Path, out: Path, step: int | None = None) -> int:
+    """Returns the step that was exported."""
+    require_vacant(out)
+    run = RunDir(path)
+    checkpoint = run.pick_checkpoint(step, warn)
+    record, hf_model = checkpoint.record(), hf_model_of(checkpoint)
+    try:
+        with new_directory(out) as staging:
+            hf_model.save_pretrained(staging)
+            tokenizer_of(run, record).save_pretrained(staging)
+            (staging / "README.md").write_text(model_card(run, record, hf_model), encoding="utf-8")
+            _verify(staging, run, checkpoint)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"Could not write {out}: {error}. The run is intact: `bertforge export {path} --out DIR` tries again."
+        ) from error
+    return checkpoint.step
+
+
+def export_finished(path: Path, step: int) -> None:
+    run = RunDir(path)
+    if run.export.exists() and run.exported_step() != step:
+        say(f"{run.export} holds something else, which is set aside as {set_aside(run.export, 'earlier').name}.")
+    if not run.export.exists():
+        export_run(run.path, run.export)
+    say(f"Finished at step {step}. The model is in {run.export}, and opens in stock transformers.")
+
+
+@contextmanager
+def hf_folder(name: str, lasting: bool) -> Iterator[str]:
+    """Yield what `from_pretrained` takes. A checkpoint is exported for the moment, unless it must be `lasting`."""
+    found, run = find_model(name), run_and_step(name)[0]
+    if isinstance(found, str):
+        yield found
+    elif found.step == run.exported_step():
+        yield str(run.export)
+    elif lasting:
+        raise UserError(
+            f"This method's result needs its backbone for good, and a run removes old checkpoints. Start from an "
+            f"export:\n  bertforge export {run.path} --step {found.step} --out DIR"
+        )
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            export_run(run.path, Path(scratch, "model"), found.step)
+            yield str(Path(scratch, "model"))
+
+
+@torch.no_grad()
+def _verify(folder: Path, run: RunDir, checkpoint: Checkpoint) -> None:
+    def require(holds: bool, otherwise: str) -> None:
+        if not holds:
+            raise UserError(
+                f"Reloaded in transformers, the export {otherwise}, so it was not kept. The run is intact. "
+                "Export it with the versions in bertforge's constraints.txt."
+            )
+
+    record = checkpoint.record()
+    trained_with = Tokenizer.from_file(str(run.tokenizer / "tokenizer.json"))
+    trained_with.no_truncation()
+    trained_with.no_padding()
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    text = _PROBE + trained_with.decode(list(range(0, record.tokenizer.size, 7)))
+    token_ids = tokenizer(text)["input_ids"]
+    expected_ids = [
+        record.tokenizer.cls,
+        *trained_with.encode(text, add_special_tokens=False).ids,
+        record.tokenizer.sep,
+    ]
+    require(token_ids == expected_ids and tokenizer.get_vocab() == trained_with.get_vocab(), "gives other token ids")
+
+    hf_model, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
+    require(not report["missing_keys"], f"lacks {sorted(report['missing_keys'])}")
+    ours = PretrainingModel(record.settings.model, record.tokenizer.size).eval()
+    ours.load_state_dict(checkpoint.tensors(WEIGHTS))
+    input_ids = torch.tensor([token_ids[: min(PROBE_TOKENS, record.settings.model.max_positions)]])
+    places = torch.arange(input_ids.shape[1])[None]
+    expected = ours(input_ids, places, places).tokens[..., : record.tokenizer.size]
+    difference = float((hf_model(input_ids).logits - expected).abs().max() / expected.abs().max())
+    require(difference <= TOLERANCE, f"gives other outputs (by {difference:.2g} of the largest)")

@@ -1,0 +1,77 @@
+"""The README of an exported model. It names no local path, as people publish it."""
+
+from pathlib import Path
+
+from transformers import PreTrainedModel
+
+from ..common.console import abbreviated
+from ..train.checkpoint.format import Record
+from ..train.checkpoint.run_dir import RunDir
+from ..train.metrics.log import last_line
+
+_MASKINGS = {"token": "", "word": " in whole words", "span": " in spans"}
+_PAIR_TASKS = {"none": "", "nsp": "; next-sentence prediction", "sop": "; sentence-order prediction, in the pair head"}
+
+
+def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
+    settings, progress = record.settings, record.progress
+    model, schedule, data = settings.model, settings.schedule, settings.data
+    rates = (f"{rate:.0%}" for rate in (settings.data.mask_rate, settings.data.final_mask_rate) if rate)
+    batches = (f"{rows:,}" for rows in (settings.train.first_batch, settings.train.global_batch) if rows)
+    phases = [phase for phase in settings.schedules.phases if phase.steps.start <= max(1, progress.step)]
+    later = "".join(f", then {phase.global_batch:,} of {phase.seq_len}" for phase in phases[1:])
+    variety = _MASKINGS[data.masking] + _PAIR_TASKS[data.pair_task]
+    facts = {
+        "Architecture": f"`{model.arch}`, as `{type(hf_model).__name__}`",
+        "Size": f"{model.layers} layers of {model.hidden}, {abbreviated(hf_model.num_parameters())} parameters",
+        "Vocabulary": f"{record.tokenizer.size:,} tokens",
+        "Objective": f"masked language modelling, {' to '.join(rates)} of tokens{variety}",
+        "Steps": f"{progress.step:,} of {settings.train.steps:,}",
+        "Batch": f"{' to '.join(batches)} rows of {data.seq_len} tokens{later}",
+        "Tokens seen": f"{progress.tokens:,}",
+        "Optimizer": f"AdamW, peak rate {settings.optimizer.lr:g}, `{schedule.kind}` schedule",
+        "Precision": f"trained in {record.precision}, stored in fp32",
+        "Corpus fingerprint": f"`{record.corpus_fingerprint[:16]}`",
+    }
+    if model.init_from:
+        facts["Started from"] = f"`{Path(model.init_from).name}`, whose licence and biases carry over"
+    if scores := last_line(run, "eval_loss", progress.step):
+        facts["Held-out loss"] = (
+            f"{scores['eval_loss']:.4f}, accuracy {scores['eval_accuracy']:.1%} (step {scores['step']:,}, 15% masked)"
+        )
+    longest = max(phase.seq_len for phase in phases)
+    table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
+    limits = ""
+    if model.has_pair_head and data.pair_task == "none":
+        limits += "- This run did not train the pooler, the next-sentence head or the second segment.\n"
+    if steps := record.tokenizer.cleaning.steps():
+        limits += (
+            f"- Its text went through {', then '.join(steps)}. bertforge's commands do the same to their input. "
+            "Stock `transformers` does not: do it before you tokenize.\n"
+        )
+    return f"""\
+---
+library_name: transformers
+pipeline_tag: fill-mask
+tags:
+- bertforge
+---
+
+# A masked language model pretrained with bertforge
+
+```python
+from transformers import pipeline
+
+fill_mask = pipeline("fill-mask", model="PATH_OR_NAME")
+fill_mask(f"Paris is the {{fill_mask.tokenizer.mask_token}} of France.")
+```
+
+| Fact | Value |
+|---|---|
+{table}
+
+## Limits
+
+- This run had no input longer than {longest} tokens. The model accepts {model.max_positions}.
+{limits}- It reflects its training text, whose language, licence and biases bertforge does not know.
+"""

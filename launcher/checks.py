@@ -1,0 +1,220 @@
+"""The checks of `bertforge doctor`, which find problems before a job has waited days in the queue."""
+
+import os
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+
+import torch
+
+from ..common.console import abbreviated, say
+from ..common.devices import device_name
+from ..common.errors import UserError
+from ..common.gpus import GPUS, Gpu, Precision, peak_flops
+from ..common.nvidia import built_architectures, require_support
+from ..common.signals import release_signals
+from ..data.corpus import Corpus
+from ..data.settings import VOCAB_SIZE
+from ..data.stream.mixture import Mixture, open_mixture
+from ..train.checkpoint.resume import find_start, require_work_for_all
+from ..train.checkpoint.run_dir import RunDir
+from ..train.engine.config import deepspeed_config
+from ..train.estimates import footprint, forecast
+from ..train.runtime import watchdog
+from ..train.runtime.hardware import agree_on_precision
+from ..train.runtime.health import measure_network
+from ..train.runtime.ranks import Ranks
+from ..train.settings import Settings
+
+GRADIENT_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The job to check, which may be for other hardware than is here."""
+
+    settings: Settings
+    gpu: str | None
+    gpus: int | None
+    corpus_required: bool
+
+
+class Report:
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+        self.failures: list[str] = []
+
+    def check(self, name: str, look: Callable[[], str]) -> bool:
+        """`look` returns what it found, or raises what is wrong."""
+        try:
+            verdict, text = "ok", look()
+        except (UserError, OSError) as error:
+            verdict, text = "FAIL", str(error)
+            self.failures.append(name)
+        self.line(verdict, name, text)
+        watchdog.beat()
+        return verdict == "ok"
+
+    def line(self, verdict: str, name: str, text: str) -> None:
+        if self._shown:
+            say(f"{verdict:<5} {name:<10} " + text.replace("\n", "\n" + " " * 17))
+
+
+def examine(plan: Plan, ranks: Ranks) -> None:
+    release_signals()  # there is nothing to save
+    report = Report(ranks.is_leader)
+    report.check("versions", partial(_versions, ranks))
+    for precision in sorted({"fp32", agree_on_precision(plan.settings.train.precision, ranks)}):
+        report.check("gradients", partial(_gradients, plan.settings, precision, ranks))
+    speed = None
+    if ranks.nodes > 1:
+        speed, found = measure_network(ranks)
+        report.line("ok", "network", found)
+    # The others are done. Reading a large corpus takes the leader as long as it takes.
+    ranks.part()
+    watchdog.stop()
+    if not ranks.is_leader:
+        return
+    _examine_the_run(plan, ranks, report, speed)
+    if report.failures:
+        raise UserError(f"Not ready: mend {', '.join(report.failures)}.")
+    say("No problems found.")
+
+
+def _examine_the_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | None) -> None:
+    settings, gpu = plan.settings, GPUS[plan.gpu] if plan.gpu else _gpu_here(ranks.device)
+    count = plan.gpus or (forecast.GPUS_IN_A_NODE if plan.gpu else ranks.size)
+    vocab_size = VOCAB_SIZE
+    if not plan.corpus_required and not settings.data.corpus.exists():
+        report.line("skip", "corpus", "name one with data.corpus=DIR")
+    elif report.check("corpus", partial(_corpus, settings, count)):
+        mixture = open_mixture(settings.data.corpus)
+        vocab_size = mixture.vocabulary.size
+        for corpus in mixture.corpora:
+            report.check("tokenizer", partial(_tokenizer, corpus))
+        if report.check("run", partial(_run, settings, mixture)) and settings.model.init_from:
+            report.check("source", partial(_source, settings, mixture))
+    report.check("disk", partial(_disk, settings, vocab_size))
+    if gpu:
+        report.check("gpu", partial(_support, gpu))
+        if report.check("memory", partial(_memory, settings, vocab_size, gpu, count)):
+            clusters = forecast.typical_clusters(count)
+            if bandwidth:
+                clusters = {"this network": forecast.Cluster(count, bandwidth, ranks.size // ranks.nodes)}
+            _report_the_time(report, settings, vocab_size, gpu, count, clusters)
+    else:
+        report.line("skip", "gpu", "there is none here: name the job's with --gpu v100 or --gpu a100")
+
+
+def _gpu_here(device: torch.device) -> Gpu | None:
+    if device.type != "cuda":
+        return None
+    properties = torch.cuda.get_device_properties(device)
+    return Gpu(properties.name, (properties.major, properties.minor), properties.total_memory)
+
+
+def _versions(ranks: Ranks) -> str:
+    packages = ("bertforge", "torch", "deepspeed", "transformers", "tokenizers")
+    here = ", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in packages)])
+    by_version = dict(zip(ranks.gather(here), ranks.hosts, strict=True))
+    if len(by_version) > 1:
+        raise UserError("the nodes differ:" + "".join(f"\n{host}: {found}" for found, host in by_version.items()))
+    return here
+
+
+def _gradients(settings: Settings, precision: Precision, ranks: Ranks) -> str:
+    from ..train.self_test import engine_error  # imports DeepSpeed, which must follow the choice of device
+
+    error = engine_error(settings, precision, ranks)
+    found = (
+        f"ZeRO-2 in {precision} on {ranks.size} x {device_name(ranks.device)} is within {error:.1e} of plain PyTorch"
+    )
+    if not error <= GRADIENT_TOLERANCE[precision]:
+        raise UserError(
+            f"{found}, which is wrong. Do not train on this installation: use the versions in constraints.txt."
+        )
+    return found
+
+
+def _corpus(settings: Settings, count: int) -> str:
+    mixture = open_mixture(settings.data.corpus)
+    mixture.verify()
+    require_work_for_all(settings, mixture, count)
+    return "\n".join(
+        f"{corpus.path}: {abbreviated(corpus.manifest.tokens)} tokens, and every checksum matches"
+        for corpus in mixture.corpora
+    )
+
+
+def _tokenizer(corpus: Corpus) -> str:
+    from ..data.tokenizer.load import describe, load_tokenizer
+
+    manifest = corpus.manifest
+    if describe(load_tokenizer(str(corpus.tokenizer_dir))) != manifest.tokenizer:
+        raise UserError("transformers reads it otherwise than `prepare` did. Use the versions in constraints.txt.")
+    return (
+        f"{manifest.tokenizer.size:,} tokens; {manifest.unknown_tokens / manifest.tokens:.2%} of the corpus is unknown"
+    )
+
+
+def _run(settings: Settings, mixture: Mixture) -> str:
+    checkpoint, damaged, _ = find_start(settings, mixture)
+    start = f"goes on from {checkpoint.path}" if checkpoint else "starts at step 1"
+    passed_over = "".join(f"\n{bad.path.name} is passed over: {damage}" for bad, damage in damaged.items())
+    return f"{settings.run.dir} {start}{passed_over}"
+
+
+def _source(settings: Settings, mixture: Mixture) -> str:
+    from ..hub.init_from import import_source
+
+    if find_start(settings, mixture).checkpoint:
+        return f"{settings.model.init_from} is needed no more"
+    _, remarks = import_source(settings, mixture)
+    return "\n".join([f"{settings.model.init_from} is fetched, and every tensor is accounted for", *remarks])
+
+
+def _disk(settings: Settings, vocab_size: int) -> str:
+    path = settings.run.dir.absolute()
+    folder = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not os.access(folder, os.W_OK):
+        raise UserError(f"{folder} is not writable. Choose another run.dir.")
+    needed = footprint.disk_bytes(settings, footprint.count_parameters(settings, vocab_size))
+    used = sum(file.stat().st_size for file in RunDir(path).checkpoints.glob("step-*/*"))
+    free = shutil.disk_usage(folder).free
+    found = f"checkpoints and export need {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free"
+    if needed - used > free:
+        raise UserError(f"{found}. Choose another run.dir, or keep fewer: checkpoint.keep, checkpoint.keep_every.")
+    return f"{found}, quotas aside"
+
+
+def _support(gpu: Gpu) -> str:
+    require_support(gpu.name, gpu.capability, built_architectures())
+    return f"torch {torch.__version__} has code for {gpu.name}"
+
+
+def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
+    precision, rows, flash = footprint.set_up_on(gpu, count, settings, vocab_size)
+    remark = deepspeed_config(settings.train, settings.optimizer.clip, precision, count, rows).remark
+    needed = footprint.device_bytes(settings, vocab_size, precision, count, rows, flash)
+    sizes = f"{needed / 2**30:.1f} of {gpu.memory / 2**30:.0f} GiB"
+    found = f"an estimated {sizes} on each of {count} {gpu.name}, in {precision}, with micro-batches of {rows} rows"
+    if needed > gpu.memory:
+        raise UserError(f"{found}. Lower train.micro_batch, or set train.gradient_checkpointing=selective or full.")
+    return f"{found}\n{remark}" if remark else found
+
+
+def _report_the_time(
+    report: Report, settings: Settings, vocab_size: int, gpu: Gpu, count: int, clusters: dict[str, forecast.Cluster]
+) -> None:
+    precision, rows, _ = footprint.set_up_on(gpu, count, settings, vocab_size)
+    if not (peak := peak_flops(gpu.name, precision)):
+        report.line("skip", "time", f"the speed of {gpu.name} in {precision} is not known")
+        return
+    lines = []
+    for link, cluster in clusters.items():
+        hours = forecast.run_seconds(settings, vocab_size, precision, cluster, peak, rows) / 3600
+        lines.append(f"a predicted {hours:,.1f} hours ({hours * count:,.0f} GPU-hours) on {link}")
+    report.line("ok", "time", "\n".join(lines))

@@ -1,0 +1,10 @@
+"""One module for each command, with `add_arguments` and `run`. Its docstring is the command's line in --help.
+
+Slow imports, such as torch, are inside the functions, so that --help is quick.
+"""
+
+COMMANDS = [
+    *("demo", "tokenizer", "prepare", "propose-terms", "add-terms", "inspect", "pretrain", "doctor", "slurm"),
+    *("export", "fill-mask", "evaluate", "finetune", "predict", "glue"),
+    *("serve", "review", "approve", "report", "update"),
+]

@@ -1,0 +1,41 @@
+"""Add a domain vocabulary to a tokenizer, and count the tokens that it saves on a text."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...common.console import warn
+from ...common.errors import UserError
+from ...common.files import new_directory, require_vacant
+from ...data.tokenizer.cleaning import Cleaning
+from ..options import add_inputs, source_of
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_inputs(parser)
+    parser.add_argument("--tokenizer", required=True, metavar="NAME_OR_DIR")
+    parser.add_argument("--terms", type=Path, required=True, metavar="FILE", help="one on each line, in UTF-8")
+
+
+def run(args: Namespace) -> None:
+    from ...data.tokenizer.added_tokens import read_word_list, with_added_tokens
+    from ...data.tokenizer.propose import count_tokens, describe_saving, open_with_sample
+    from ...hub.models import tokenizer_name
+
+    require_vacant(args.out)
+    terms, cleaning = read_word_list(args.terms), Cleaning(unicode=args.normalize, simplified=args.simplified)
+    tokenizer, documents = open_with_sample(tokenizer_name(args.tokenizer), cleaning, source_of(args))
+    grown, added = with_added_tokens(tokenizer, terms)
+    if not added:
+        raise UserError(f"{args.terms} has no word that {args.tokenizer} splits. Use that tokenizer as it is.")
+    ids, before, after = grown.get_added_vocab(), count_tokens(documents, tokenizer), count_tokens(documents, grown)
+    unused = [term for term in added if not after[ids[term]]]
+    # A word may contain a separator, as 1,3-diol does, so only the text can tell it from a second column.
+    if line := next((term for term in unused if re.search("[,;|，；、]", term)), None):
+        raise UserError(f"{args.terms} has the line {line!r}, which the text never has. Keep only one column.")
+    with new_directory(args.out) as staging:
+        grown.save_pretrained(staging)
+    skipped = f" ({len(terms) - len(added):,} more were repeats or tokens already)" * (len(terms) > len(added))
+    print(f"Wrote {args.out}, with {len(added):,} added tokens{skipped}. {describe_saving(documents, before, after)}")
+    if unused:
+        warn(f"{len(unused):,} of them do not occur there, and may never be learnt: {', '.join(unused[:15])}")

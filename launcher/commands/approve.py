@@ -1,0 +1,31 @@
+"""Read a reviewed spreadsheet back in."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...common.console import warn
+from ...serve.store import Store
+from ..options import DEFAULT, add_state
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("sheet", type=Path, metavar="FILE")
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=DEFAULT)
+    add_state(parser)
+
+
+def run(args: Namespace) -> None:
+    from ...serve.feedback.corrections import spec_of
+    from ...serve.feedback.review import import_review
+
+    store = Store(args.state)
+    release = store.serving(args.task)
+    approved, rejected, waiting, edited = import_review(
+        store, release.task, spec_of(release), args.sheet, args.encoding
+    )
+    print(f"{approved:,} rows are approved, {rejected:,} rejected and {waiting:,} left waiting.")
+    if edited:
+        warn(
+            f"The text of {len(edited):,} approved rows was changed, as in {edited[0]}, but the stored text is "
+            "what is learnt. To keep a row out, write no for it and approve the sheet again."
+        )

@@ -1,0 +1,30 @@
+"""Score a task model on a labelled file, or a masked language model on a corpus or on text."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ... import api
+from ...common.console import print_facts
+from ...data.settings import HELD_OUT_ROWS
+from ...tasks.settings import ReadingSettings
+from ..options import MODEL_HELP, add_backbone, add_settings, add_text_options, positive, source_of
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_settings(parser, ReadingSettings())
+    add_backbone(parser)
+    parser.add_argument("--report", type=Path, metavar="DIR", help="write per-class scores, plots and the worst errors")
+    parser.add_argument("--data", dest="inputs", nargs=1, required=True, metavar="CORPUS_OR_FILE")
+    parser.add_argument("--seq-len", type=positive, metavar="N", help="default: as pretrained here, or else 128")
+    parser.add_argument(
+        "--rows", type=positive, default=HELD_OUT_ROWS, metavar="N", help="most rows to sample (default: %(default)s)"
+    )
+    parser.add_argument("--json", action="store_true")
+    add_text_options(parser)
+
+
+def run(args: Namespace) -> None:
+    model = api.load(args.model, backbone=args.backbone)
+    scores = model.evaluate(source_of(args), args.overrides, report=args.report, seq_len=args.seq_len, rows=args.rows)
+    print_facts(scores, args.json)

@@ -1,0 +1,18 @@
+"""Write a run's model, or a merged LoRA model, as a transformers folder."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ... import api
+from ..options import add_backbone
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_backbone(parser)
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+
+
+def run(args: Namespace) -> None:
+    api.export(args.run, args.out, step=args.step, backbone=args.backbone)

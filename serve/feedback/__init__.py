@@ -1,0 +1,1 @@
+"""Learn from corrections: review them, report on them, and update the model."""

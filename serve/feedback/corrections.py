@@ -1,0 +1,26 @@
+"""Turn stored corrections into labelled examples."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from ...common.errors import UserError
+from ...tasks.examples import Example
+from ...tasks.kinds import get_kind
+from ...tasks.models.spec import Spec
+from ...tasks.models.task_model import find_spec
+from ..store import Release, Row
+
+
+def fitting(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
+    """Label the rows that fit this model. A row outlives its model, and the next one may have other labels."""
+    kind = get_kind(spec.kind)
+    for row in rows:
+        if row.prediction.get(kind.answer_field) is not None:
+            with suppress(UserError):
+                yield row, kind.correct(Example(row.text, row.pair), row.target, spec)
+
+
+def spec_of(release: Release) -> Spec:
+    spec = find_spec(release.model)
+    assert spec is not None  # only a model with a task head is ever released
+    return spec

@@ -1,0 +1,74 @@
+"""Learn from approved corrections, and release the result only if it is no worse."""
+
+import random
+from pathlib import Path
+
+from ...common.console import warn
+from ...common.devices import best_device
+from ...common.errors import UserError
+from ...common.files import remove_directory
+from ...common.hashing import key
+from ...common.settings import Overrides, load_sections, parse_overrides
+from ...tasks.apply import read_for
+from ...tasks.examples import TaskFile
+from ...tasks.finetune.job import Job, finetune
+from ...tasks.models.spec import Spec
+from ...tasks.models.task_model import open_task_model
+from ...tasks.predictor import Predictor
+from ...tasks.scores import score
+from ...tasks.settings import FinetuneSettings
+from ..store import Release, Store
+from .corrections import fitting
+
+EARLIER_FOR_EACH, FEWEST_EARLIER = 4, 2_000
+
+
+def _default_overrides(spec: Spec) -> dict[str, object]:
+    """A full model gets a LoRA update. A PEFT model continues to train its own weights, and so keeps its backbone."""
+    method = spec.method.model_dump() if spec.method.is_peft else {"name": "lora"}
+    window = {"window.length": max(16, spec.window), "window.overlap": spec.overlap}
+    # The held-out set decides on the release, so it must not also choose the epoch.
+    return {**{f"method.{name}": value for name, value in method.items()}, **window, "train.keep": "last"}
+
+
+def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:
+    """`train` is a file of earlier data to mix in, and the file `dev` decides on the release."""
+    current = Predictor(open_task_model(release.model, best_device(), release.backbone))
+    if current.model.version() != release.version:
+        raise UserError(f"{release.model} has changed since it was served. Serve it again first.")
+    spec = current.model.spec
+    settings = load_sections(FinetuneSettings, _default_overrides(spec) | parse_overrides(overrides), "update")
+    train_file = read_for(current, train, settings.data, True, "train")
+    dev_file = read_for(current, dev, settings.data, True, "validation")
+    held_out, approved = dev_file.examples, store.approved(release.task)
+    usable = list(fitting(approved, spec))
+    if unfit := len(approved) - len(usable):
+        warn(f"{unfit:,} approved rows have answers that this model cannot give, and are left out.")
+    # The newest word on a text counts, and what is held out stays so.
+    latest = {(row.text, row.pair): example for row, example in usable}
+    held = {(example.text, example.pair) for example in held_out}
+    corrections = [example for texts, example in latest.items() if texts not in held]
+    if not corrections:
+        raise UserError(f"The task {release.task} has no approved rows to learn from. See `bertforge review`.")
+    earlier = [one for one in train_file.examples if (one.text, one.pair) not in latest]
+    earlier = [one for one in earlier if (one.text, one.pair) not in held]
+    if not earlier:
+        raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
+    count = min(len(earlier), max(FEWEST_EARLIER, EARLIER_FOR_EACH * len(corrections)))
+    mixed = corrections + random.Random(settings.run.seed).sample(earlier, count)
+    warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
+
+    name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json())
+    out = folder / f"{release.task}-{name:016x}"  # so the same command resumes
+    finetune(Job(release.model, TaskFile(spec.kind, mixed), dev_file, out, settings, release.backbone))
+    new = Predictor(open_task_model(str(out), best_device(), release.backbone))
+    (metric, before), (_, after) = (score(spec.kind, held_out, one.predict(held_out)).main for one in (current, new))
+    verdict = f"Held-out {metric} goes from {before:.4f} to {after:.4f}."
+    if after < before:
+        if not any(Path(old.model) == out.resolve() for old in store.history()[release.task]):
+            remove_directory(out)
+        raise UserError(f"{verdict} The update is refused, and {release.version} stays. Check the approved rows.")
+    promoted = Release(release.task, str(out.resolve()), release.backbone, new.model.version())
+    store.release(promoted, instead_of=release)
+    warn(verdict)
+    return promoted

@@ -1,0 +1,80 @@
+"""Start the server, and run it until it is stopped."""
+
+import gc
+import logging
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+
+import uvicorn
+
+from ..common.devices import best_device, keep_freed_memory
+from ..common.errors import UserError
+from .app import make_app
+from .registry import Registry, log
+from .service import Service
+from .settings import DRAIN_SECONDS, SHORTEST_TOKEN, ServeSettings, is_loopback
+from .store import Store
+
+_BACKLOG = 2_048
+
+
+def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: ServeSettings) -> None:
+    make_one = "Make one with: export BERTFORGE_TOKEN=$(openssl rand -hex 24)"
+    if not is_loopback(settings.host) and len(settings.token or "") < SHORTEST_TOKEN:
+        raise UserError(
+            f"Others can reach {settings.host}, so it needs a token of {SHORTEST_TOKEN} characters. {make_one}"
+        )
+    with _bind(settings) as listener, ExitStack() as held:
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        keep_freed_memory()
+        store = Store(settings.state, create=True)
+        held.enter_context(store.served_alone())
+        registry = Registry(store, settings.models_folder, best_device())
+        settings.models_folder.mkdir(parents=True, exist_ok=True)
+        registry.start(models, backbone, reset)
+        for task, served in registry.served.items():
+            unwatched = "" if served.spec.dev_outputs else " It was not fine-tuned here: no calibration, no drift test."
+            print(f"Task {task}: {served.spec.kind}, version {served.release.version}.{unwatched}")
+        listener.listen()
+        host, port = listener.getsockname()[:2]
+        print(
+            f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}, with its routes at /docs.", flush=True
+        )
+        _run(Service(registry, settings), listener)
+
+
+def _bind(settings: ServeSettings) -> socket.socket:
+    """Before the models load, so that a taken port shows at once."""
+    try:
+        addresses = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = addresses[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, OverflowError) as error:
+        raise UserError(f"Cannot listen on {settings.host}, port {settings.port}: {error}. Try another.") from error
+    return listener
+
+
+def _run(service: Service, listener: socket.socket) -> None:
+    """Until SIGTERM or SIGINT, and then until the open requests are answered."""
+    config = uvicorn.Config(
+        make_app(service),
+        http="h11",  # unlike httptools, it limits the size of headers
+        ws="none",
+        access_log=False,
+        log_level="warning",
+        backlog=_BACKLOG,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again when it has drained, which would make that look like a kill.
+    signal.signal(signal.SIGTERM, server.handle_exit)
+    gc.freeze()  # going through all that the libraries hold would stop every request for a fifth of a second
+    sys.setswitchinterval(5e-4)  # a model's thread waits so long for the interpreter after each operation
+    server.run([listener])

@@ -1,0 +1,1 @@
+"""Read task files as examples, and write spreadsheets."""

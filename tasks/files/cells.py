@@ -1,0 +1,39 @@
+"""Read a cell of a task file as a text, a number or a label."""
+
+import math
+import re
+import unicodedata
+
+from ...data.readers.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, Record, without_surrogates
+from ..examples import Example
+from .columns import Columns
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def as_text(value: object) -> str:
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"its text is a {type(value).__name__}, and data.text=NAME names another column")
+    text = "" if value is None else without_surrogates(str(value))
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise ValueError(TOO_LONG.removesuffix("."))
+    return text
+
+
+def as_number(value: object) -> float | None:
+    written = unicodedata.normalize("NFKC", str(value)).strip()
+    number = float(written.replace(",", ".")) if _NUMBER.fullmatch(written) else math.nan
+    return number if math.isfinite(number) else None
+
+
+def as_label(value: object) -> str:
+    if value is None or not str(value).strip() or value != value:  # the last is NaN
+        raise ValueError("it has no label")
+    if isinstance(value, list | dict):
+        raise ValueError("it has several labels, and a class is one")
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", as_text(str(value)).strip())  # spreadsheets write 1 as 1.0
+
+
+def read_inputs(row: Record, columns: Columns) -> Example:
+    pair = None if columns.pair is None else as_text(row.fields[columns.pair])
+    return Example(as_text(row.fields[columns.text]), pair, location=row.location)

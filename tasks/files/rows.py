@@ -1,0 +1,80 @@
+"""Read a whole task file as rows of named cells. columns.py decides what each column means."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ...common.errors import UserError, suggestion
+from ...data.readers.arrow import HUB_PREFIX, arrow_records, open_data_set
+from ...data.readers.inputs import FORMATS, read_records
+from ...data.readers.records import MAX_WHOLE_FILE, Fault, Record, Request, format_suffix
+from .conll import looks_like_conll, read_conll
+
+
+def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[Record]:
+    """`split` is for a data set of the Hub."""
+    if name.startswith(HUB_PREFIX):
+        records = arrow_records(open_data_set(name, split, streaming=False).data.table.to_batches(), request, name)
+    else:
+        records = _file_records(Path(name).expanduser(), request, labelled)
+    try:
+        return [row for record in _checked(name, records) for row in _rows_in(record)]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{name} holds neither objects, one for each row, nor SQuAD's layout ({error!r}).") from error
+
+
+def _file_records(path: Path, request: Request, labelled: bool) -> Iterator[Record]:
+    if not path.is_file():
+        hint = suggestion(str(path), map(str, path.parent.glob("*")))
+        raise UserError(
+            f"{path} is a folder. Name a file in it." if path.is_dir() else f"There is no file {path}.{hint}"
+        )
+    if (suffix := format_suffix(path)) in (".xls", ".xlsx", ".ods"):
+        raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
+    _require_small(path, path.stat().st_size)
+    kind = FORMATS.get(suffix, "text")
+    if suffix.startswith(".conll") or (kind in ("text", "tsv") and looks_like_conll(path, request.encoding)):
+        lines = _checked(path, read_records(path, "text", request))
+        return read_conll(path, enumerate((line.fields for line in lines), start=1), labelled)
+    if kind == "text" and not labelled:
+        lines = _checked(path, read_records(path, "text", request))
+        return (line._replace(fields=line.fields.rstrip("\n")) for line in lines if line.fields.strip())
+    return read_records(path, "csv" if kind == "text" else kind, request)
+
+
+def _checked(name: object, records: Iterable[Record]) -> Iterator[Record]:
+    size = 0
+    for record in records:
+        if isinstance(record.fields, Fault):
+            raise UserError(f"{name}, {record.location}: {record.fields.problem}")
+        values = record.fields.values() if isinstance(record.fields, dict) else [record.fields]
+        size += sum(len(str(value)) for value in values)
+        if not str(name).startswith(HUB_PREFIX):
+            _require_small(name, size)  # a compressed file shows its size only as it is read
+        if record.fields is not None:
+            yield record
+
+
+def _require_small(name: object, size: int) -> None:
+    if size > MAX_WHOLE_FILE:
+        raise UserError(f"{name} is over the limit of 1 GiB for a task file, which is read whole. Split it.")
+
+
+def _rows_in(record: Record) -> Iterator[Record]:
+    location, fields, classes = record
+    if isinstance(fields, str):
+        yield Record(location, {"text": fields})
+    elif "paragraphs" in fields.keys():  # noqa: SIM118 (anything but a dict must fail here)
+        for paragraph in fields["paragraphs"]:
+            for question in paragraph["qas"]:
+                cells = {"context": paragraph["context"], **question}
+                yield Record(f"question {question['id']}" if "id" in question else location, cells)
+    else:
+        named = {column: _class_name(fields[column], names) for column, names in classes.items()}
+        yield Record(location, fields | named, classes)
+
+
+def _class_name(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_class_name(one, names) for one in value]
+    return names[value] if value in range(len(names)) else None

@@ -1,0 +1,33 @@
+"""Write rows for a spreadsheet, in which text stays text."""
+
+import csv
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ",") -> None:
+    # Without the byte-order mark, Excel garbles all but ASCII.
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        # All in quotes, since a spreadsheet that splits at semicolons would else find a formula after one.
+        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([rows[0]] if rows else [])
+        writer.writerows(map(_cell, row.values()) for row in rows)
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", " ")  # else the sheet may pass for UTF-16
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text

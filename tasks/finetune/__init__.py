@@ -1,0 +1,1 @@
+"""Fine-tune a model on the examples of a task."""

@@ -1,0 +1,210 @@
+"""The `transformers` Trainer, set up to keep the best epoch and to resume after a kill."""
+
+import json
+import math
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer_pt_utils import DistributedLengthGroupedSampler
+
+from ...common.console import warn
+from ...common.errors import UserError
+from ...common.events import EventWriter
+from ...common.files import new_file, sync
+from ...common.lock import DirectoryLock
+from ..kinds.kind import Kind, Scored
+from ..models.methods import unfreeze
+from ..models.task_model import TaskModel
+from ..settings import FinetuneSettings, default_learning_rate
+from ..windows import Window, Windows
+
+SAVE_SECONDS, TELL_SECONDS = 300, 30
+LOG_STEPS = 20
+_WHOLE = "whole"  # the Trainer's checkpoints are written in place, so each is marked when it is complete
+_BEST = "best.safetensors"
+
+
+class Feature(NamedTuple):
+    window: Window
+    target: Any
+
+
+class Training(NamedTuple):
+    settings: FinetuneSettings
+    features: list[Feature]
+    score_dev: Callable[[], Scored]
+    work: Path
+    tensorboard: Path
+    lock: DirectoryLock
+
+
+def train(model: TaskModel, windows: Windows, training: Training) -> int:
+    """Leaves the weights of the epoch to keep in the model, and returns its number."""
+    settings, device = training.settings, model.hf_model.device
+    arguments = TrainingArguments(
+        str(training.work),
+        per_device_train_batch_size=settings.train.batch,
+        num_train_epochs=settings.train.epochs,
+        lr_scheduler_type="cosine",
+        warmup_steps=settings.optimizer.warmup,
+        bf16=settings.train.precision == "bf16",
+        fp16=settings.train.precision == "fp16" and device.type == "cuda",
+        use_cpu=device.type == "cpu",
+        seed=settings.run.seed,
+        logging_steps=LOG_STEPS,
+        logging_nan_inf_filter=False,
+        save_strategy="epoch",
+        save_total_limit=2,
+        report_to=[],
+        remove_unused_columns=False,
+        dataloader_pin_memory=device.type == "cuda",
+        disable_tqdm=True,
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # with more, the Trainer would multiply the batch
+    saved = _last_whole_checkpoint(training.work)
+    step = int(saved.name.split("-")[1]) if saved else 0
+    if saved:
+        warn(f"Resuming after step {step:,}.")
+    trainer = _Trainer(
+        _TrainedWeights(model),
+        arguments,
+        partial(_collate, windows, model.kind),
+        training.features,
+        optimizers=(_adamw(model, settings), None),
+    )
+    trainer.remove_callback(PrinterCallback)
+    if sys.stderr.isatty():
+        trainer.add_callback(_Bar())
+    events = EventWriter(training.tensorboard, step)
+    trainer.add_callback(_Supervisor(model, training, events))
+    try:
+        with events.file:
+            trainer.train(resume_from_checkpoint=str(saved) if saved else None)
+    except torch.OutOfMemoryError as error:
+        raise UserError("Out of memory. Lower train.batch or window.length, with a new --out.") from error
+    model.net.eval()
+    model.load_own(training.work / _BEST)
+    return int(_best(training.work)["epoch"])
+
+
+def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, Tensor]:
+    batch = windows.padded([feature.window for feature in features])
+    return batch | {"labels": kind.collate([feature.target for feature in features], batch["input_ids"].shape[1])}
+
+
+class _TrainedWeights(nn.Module):
+    """To the Trainer, the model is its trained weights alone. So checkpoints hold no frozen ones."""
+
+    def __init__(self, model: TaskModel) -> None:
+        super().__init__()
+        self.task_model, self.weights = model, nn.ParameterList(model.own.values())
+
+    def train(self, mode: bool = True) -> Self:
+        self.task_model.net.train(mode)
+        return super().train(mode)
+
+    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:
+        inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "attention_mask": attention_mask}
+        model = self.task_model
+        return {"loss": model.kind.loss(model.logits(inputs), labels) / model.scale.factor**2}
+
+
+class _Trainer(Trainer):
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        """Batches of like lengths. Unlike the usual sampler, this one has the same order after a resume."""
+        features: Any = self.train_dataset
+        lengths = [len(feature.window.ids) for feature in features]
+        return DistributedLengthGroupedSampler(
+            self.args.train_batch_size, num_replicas=1, rank=0, seed=self.args.seed, lengths=lengths
+        )
+
+
+class _Bar(ProgressCallback):
+    def on_log(self, *args: Any, logs: Any = None, **kwargs: Any) -> None:
+        if self.training_bar is not None and "loss" in logs:
+            self.training_bar.set_postfix(loss=f"{logs['loss']:.4f}")
+
+
+class _Supervisor(TrainerCallback):
+    def __init__(self, model: TaskModel, training: Training, events: EventWriter) -> None:
+        self._model, self._training, self._events = model, training, events
+        self._saved_at = self._told_at = time.monotonic()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._model.spec.method.name == "unfreeze":
+            unfreeze(self._model.hf_model, state.global_step / state.max_steps)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training.lock.require_held()
+        # An epoch's last step is saved only after it is scored.
+        ends_epoch = not state.global_step % (state.max_steps // self._training.settings.train.epochs)
+        control.should_save = not ends_epoch and time.monotonic() - self._saved_at >= SAVE_SECONDS
+        if not sys.stderr.isatty() and time.monotonic() - self._told_at >= TELL_SECONDS:
+            losses = [f"  loss {line['loss']:.4f}" for line in state.log_history if "loss" in line]
+            warn(f"step {state.global_step}/{state.max_steps}{''.join(losses[-1:])}")
+            self._told_at = time.monotonic()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        self._events.scalars(state.global_step, logs)
+        if not math.isfinite(logs.get("loss", 0)):
+            raise UserError(
+                f"The loss is not finite at step {state.global_step}. Lower optimizer.lr, with a new --out."
+            )
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        training, epoch, scored = self._training, round(state.epoch), self._training.score_dev()
+        training.lock.require_held()
+        self._events.scalars(state.global_step, {f"eval_{name}": value for name, value in scored.scores.items()})
+        name, value = scored.main
+        warn(f"epoch {epoch}/{training.settings.train.epochs}: dev {name} {value:.4f}")
+        if training.settings.train.keep == "last" or value >= _best(training.work)["score"]:
+            with new_file(training.work / _BEST) as staging:
+                self._model.save_own(staging, {"kept": json.dumps({"epoch": epoch, "score": value})})
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        folder = self._training.work / f"checkpoint-{state.global_step}"
+        for path in folder.iterdir():
+            sync(path)
+        (folder / _WHOLE).touch()
+        self._saved_at = time.monotonic()
+
+
+def _best(work: Path) -> dict[str, float]:
+    if not (work / _BEST).exists():
+        return {"score": -math.inf}
+    with safe_open(work / _BEST, "pt") as file:
+        return dict(json.loads(file.metadata()["kept"]))
+
+
+def _last_whole_checkpoint(work: Path) -> Path | None:
+    for folder in work.glob("checkpoint-*"):
+        if not (folder / _WHOLE).exists():
+            shutil.rmtree(folder)
+    return max(work.glob("checkpoint-*"), key=lambda folder: int(folder.name.split("-")[1]), default=None)
+
+
+def _adamw(model: TaskModel, settings: FinetuneSettings) -> torch.optim.AdamW:
+    """The last layer starts from nothing, and has a rate of its own."""
+    optimizer, groups = settings.optimizer, []
+    usual = default_learning_rate(settings.method.name, model.hf_model.config.hidden_size)
+    for name, weight in model.own.items():
+        last = bool({"classifier", "qa_outputs"} & {*name.split(".")}) and ".dense." not in name
+        rate = optimizer.head_lr if last else optimizer.lr or usual
+        groups.append(((last, rate, optimizer.weight_decay if weight.ndim > 1 else 0.0), weight))
+    kinds = sorted({kind for kind, _ in groups})
+    return torch.optim.AdamW(
+        [
+            {"params": [weight for own, weight in groups if own == kind], "lr": kind[1], "weight_decay": kind[2]}
+            for kind in kinds
+        ],
+        fused=True,
+    )

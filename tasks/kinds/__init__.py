@@ -1,0 +1,26 @@
+"""One module for each kind of task. docs/extending.md shows how to add one."""
+
+import importlib
+from typing import TYPE_CHECKING, Annotated, cast
+
+from pydantic import AfterValidator
+
+if TYPE_CHECKING:
+    from .kind import Kind
+
+# Each names a module here. Without data.task, a file is of the first kind that recognises its labels.
+KIND_NAMES = ["qa", "tagging", "regression", "classification"]
+
+
+def get_kind(name: str) -> "Kind":
+    """The modules are imported only when needed, because they import torch and the settings must not."""
+    return cast("Kind", importlib.import_module(f".{name}", __name__).KIND)
+
+
+def _require_known(name: str) -> str:
+    if name not in KIND_NAMES:
+        raise ValueError(f"data.task={name[:80]} is not one of {', '.join(KIND_NAMES)}")
+    return name
+
+
+KindName = Annotated[str, AfterValidator(_require_known)]

@@ -1,0 +1,129 @@
+"""Classification: one class for a text, or for a pair of texts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, rel_entr, softmax
+from sklearn import metrics
+
+from ...common.console import warn
+from ...common.errors import UserError
+from ...data.readers.records import Record
+from ..examples import Example, Prediction, TaskFile
+from ..files.cells import as_label, as_number, read_inputs
+from ..files.columns import TOTALS, Columns, Table, folded
+from ..models.spec import Spec
+from ..windows import Output
+from .kind import Kind, Scored
+from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class
+
+MOST_LABELS = 10_000
+TEMPERATURES = (0.02, 50.0)
+
+
+def _read_example(row: Record, columns: Columns) -> Example:
+    return replace(read_inputs(row, columns), label=as_label(row.fields[columns.label]))
+
+
+def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
+    *others, last = examples
+    if folded(last.text) in TOTALS and as_number(last.label) and all(last.label != one.label for one in others):
+        raise UserError(f"{table.name}, {last.location}: a row of totals is not an example. Remove it.")
+    spelling = commonest_spellings(Counter(str(example.label) for example in examples))
+    if rarer := sorted(spelling.keys() - spelling.values()):
+        warn("Read as the same label: " + ", ".join(f"{spelling[one]} and {one}" for one in rarer[:5]) + ".")
+    return [replace(example, label=spelling[str(example.label)]) for example in examples]
+
+
+def _spec_of_config(config: Any) -> dict[str, Any]:
+    if config.problem_type == "multi_label_classification":
+        raise UserError(f"{config.name_or_path} gives several labels to a text, and bertforge handles one.")
+    return {"labels": labels_of_config(config)}
+
+
+def _labels(file: TaskFile) -> list[str]:
+    if file.classes:
+        return list(file.classes)
+    labels = {str(example.label) for example in file.examples}
+    if len(labels) > MOST_LABELS or (len(labels) > 20 and len(labels) > 0.9 * len(file.examples)):
+        raise UserError(
+            f"{len(file.examples):,} rows have {len(labels):,} different labels, which is too many. "
+            "Name another column with data.label=NAME, or set data.task=regression."
+        )
+    return sorted(labels, key=lambda label: (int(label), "") if label.isdecimal() else (-1, label))
+
+
+def _match_labels(examples: list[Example], spec: Spec) -> list[Example]:
+    spelling = label_spellings({str(example.label) for example in examples}, spec.labels, spec.numbered)
+    return [replace(example, label=spelling[str(example.label)]) for example in examples]
+
+
+def _fit_spec(spec: Spec, examples: list[Example], targets: list[list[int]]) -> dict[str, Any]:
+    counts, classes = Counter(chain.from_iterable(targets)), len(spec.labels)
+    return {"shares": [(counts[number] + 1) / (counts.total() + classes) for number in range(classes)]}
+
+
+def _pool(output: Output, spec: Spec) -> NDArray[np.float64]:
+    """Weight each window by its distance from the class priors, so that many dull ones cannot outvote the rest."""
+    logits, weights = np.array(output.windows, dtype=np.float64), None
+    if len(logits) > 1:
+        priors = spec.shares or [1 / len(spec.labels)] * len(spec.labels)
+        weights = rel_entr(softmax(logits, axis=1), priors).sum(axis=1).clip(min=1e-9)
+    return np.asarray(np.average(logits, axis=0, weights=weights))
+
+
+def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
+    probabilities = softmax(_pool(output, spec) / spec.temperature)
+    return {"label": spec.labels[int(probabilities.argmax())], "confidence": float(probabilities.max())}
+
+
+def _temperature(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> float:
+    logits = np.array([_pool(output, spec) for output in outputs])
+    targets = np.array([[example.label == label for label in spec.labels] for example in dev])
+    doubt = 1 / (len(dev) + 2)  # a dev set without an error would else ask for certainty
+    smoothed = targets * (1 - doubt) + doubt / len(spec.labels)
+
+    def loss(log_temperature: float) -> float:
+        return float(-(smoothed * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x))
+
+
+def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
+    truth, predicted = [str(example.label) for example in examples], [one["label"] for one in predictions]
+    scores = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "f1": metrics.f1_score(truth, predicted, average="macro"),
+        "mcc": metrics.matthews_corrcoef(truth, predicted),
+    }
+    errors = [float(one != other) for one, other in zip(truth, predicted, strict=True)]
+    classes = per_class(metrics.classification_report(truth, predicted, output_dict=True))
+    return Scored(scores, errors, classes, (truth, predicted), {"correct": errors.count(0)})
+
+
+KIND = Kind(
+    label_columns=("category", "class", "intent", "target", "sentiment", "isduplicate", "quality", "类别"),
+    recognises=lambda table: True,
+    read_example=_read_example,
+    check_examples=_check_examples,
+    problem_type="single_label_classification",
+    spec_of_config=_spec_of_config,
+    labels=_labels,
+    match_labels=_match_labels,
+    targets=lambda example, encoded, numbers: [numbers[str(example.label)]] * len(encoded.windows),
+    fit_spec=_fit_spec,
+    fields={"label": str},
+    decode=_decode,
+    fit_temperature=_temperature,
+    score=_score,
+    answer_field="label",
+    answer_type=str | int,
+    correct=lambda example, label, spec: replace(example, label=known_label(str(label).strip(), spec.labels)),
+    slices=lambda example, prediction: (f"predicted {prediction['label']}", f"truly {example.label}"),
+)

@@ -1,0 +1,1 @@
+"""A `transformers` model with a task head: building, opening and saving it."""

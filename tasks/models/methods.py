@@ -1,0 +1,81 @@
+"""Which weights a fine-tuning trains, and what it adds to the model."""
+
+from typing import Any, cast
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+
+from ...common.errors import UserError
+from ..settings import MethodSettings
+
+UNFREEZING = (2, 4, None)  # the top blocks that train in each third of the steps, and at last everything
+
+
+class Adapter(nn.Module):
+    """The last linear map of a feed-forward block, and a bottleneck after it that starts as the identity."""
+
+    def __init__(self, frozen: nn.Linear, bottleneck: int) -> None:
+        super().__init__()
+        self.frozen = frozen
+        self.down, self.up = nn.Linear(frozen.out_features, bottleneck), nn.Linear(bottleneck, frozen.out_features)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.frozen(x)
+        return cast(Tensor, x + self.up(F.gelu(self.down(x))))
+
+
+def backbone_weights(hf_model: PreTrainedModel) -> dict[str, nn.Parameter]:
+    """The pooler counts as part of the head: many models come without one, or with one that was never trained."""
+    return {name: weight for name, weight in hf_model.base_model.named_parameters() if not name.startswith("pooler.")}
+
+
+def blocks(hf_model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
+    for name, module in hf_model.named_modules():
+        if isinstance(module, nn.ModuleList) and len(module) == hf_model.config.num_hidden_layers:
+            return name, module
+    raise UserError(
+        f"A model of the type {hf_model.config.model_type} has no plain list of blocks. Use method.name=full."
+    )
+
+
+def equip(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
+    """The model to run, in which the weights that the method trains require gradients."""
+    if not method.is_peft:
+        return hf_model
+    backbone = backbone_weights(hf_model).values()
+    head = {*hf_model.parameters()} - {*backbone}
+    for weight in backbone:
+        weight.requires_grad_(False)
+    if method.name == "adapter":
+        for block in blocks(hf_model)[1]:
+            name, last = [(name, module) for name, module in block.named_modules() if isinstance(module, nn.Linear)][-1]
+            block.set_submodule(name, Adapter(last, method.bottleneck))
+        return hf_model
+    import peft  # takes seconds
+
+    config: Any
+    if method.name == "lora":
+        prefix, layers = blocks(hf_model)
+        linear = [name for name, module in layers.named_modules(prefix=prefix) if isinstance(module, nn.Linear)]
+        config = peft.LoraConfig(r=method.rank, lora_alpha=2 * method.rank, target_modules=linear)
+    else:
+        # Of peft's wrappers, that for sequence classification passes segments on, and any head's output back.
+        config = peft.PromptTuningConfig(
+            task_type="SEQ_CLS", num_virtual_tokens=method.prompt_tokens, prompt_tuning_init="SAMPLE_VOCAB"
+        )
+    model: nn.Module = peft.get_peft_model(hf_model, config)
+    for name, weight in model.named_parameters():
+        if weight in head and "original_module" not in name:  # peft trains a copy of those
+            weight.requires_grad_(True)
+    return model
+
+
+def unfreeze(hf_model: PreTrainedModel, progress: float) -> None:
+    """`progress` is the share of the steps that is done."""
+    count = UNFREEZING[min(int(progress * len(UNFREEZING)), len(UNFREEZING) - 1)]
+    top = {*blocks(hf_model)[1][-count:].parameters()} if count else None
+    for weight in backbone_weights(hf_model).values():
+        weight.requires_grad_(top is None or weight in top)

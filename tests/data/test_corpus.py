@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import pytest
+from support import flip_a_byte, prepare, stored, write_json_lines
+from transformers import AutoTokenizer
+
+from bertforge.common.errors import UserError
+from bertforge.data.corpus import open_corpus
+from bertforge.data.settings import Source
+from bertforge.data.tokenizer import wordpiece
+from bertforge.data.tokenizer.load import describe, load_tokenizer
+
+
+def test_stock_transformers_reads_the_tokenizer_as_cased_with_chinese_split(tmp_path):
+    source = Source((write_json_lines(tmp_path / "text.jsonl", ["Café café 北京是首都"] * 5),))
+    wordpiece.train_wordpiece(source, tmp_path / "cased", 300)
+    wordpiece.train_wordpiece(source, tmp_path / "uncased", 300, lowercase=True)
+    cased, uncased = (AutoTokenizer.from_pretrained(tmp_path / name) for name in ("cased", "uncased"))
+    assert cased("Café café 北京").tokens() == ["[CLS]", "Café", "café", "北", "京", "[SEP]"]
+    assert uncased.tokenize("Café") == ["cafe"]
+    assert len(cased.all_special_ids) == len(describe(cased).special) == 5
+
+
+def test_the_same_text_gives_the_same_vocabulary(tmp_path, text_file, tokenizer):
+    wordpiece.train_wordpiece(Source((text_file,)), tmp_path, 500)
+    assert describe(load_tokenizer(str(tmp_path))) == describe(tokenizer)
+    assert len(tokenizer) == 500
+
+
+def test_the_training_sample_is_bounded_and_reaches_the_end_of_the_input(tmp_path, monkeypatch):
+    monkeypatch.setattr(wordpiece, "SAMPLE_CHARACTERS", 2_000)
+    texts = [f"{word} {number}" for word in ("early", "late") for number in range(2_000)]
+    size = wordpiece.train_wordpiece(Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "out", 5_000)
+    assert size < 500
+    assert load_tokenizer(str(tmp_path / "out")).tokenize("early late") == ["early", "late"]
+
+
+def test_stock_pyarrow_finds_every_document_once(corpus, documents, tokenizer):
+    expected = [tuple(ids) for ids in tokenizer(documents, add_special_tokens=False)["input_ids"]]
+    assert sorted(stored(corpus, "train") + stored(corpus, "held_out")) == sorted(expected)
+    assert (corpus.manifest.documents, corpus.manifest.tokens) == (len(expected), sum(map(len, expected)))
+    assert len(corpus.manifest.splits["train"]) > 1
+    assert 10 < corpus.manifest.count_documents("held_out") < 60
+
+
+def test_a_long_document_stays_whole_even_if_the_tokenizer_truncates(tmp_path, tokenizer_dir):
+    tokenizer = load_tokenizer(str(tokenizer_dir))
+    tokenizer.backend_tokenizer.enable_truncation(16)
+    corpus = prepare(tmp_path, ["a " * 5_000], tokenizer, held_out_fraction=0, shard_tokens=100)
+    assert [len(ids) for ids in stored(corpus, "train")] == [5_000]
+
+
+def test_special_tokens_in_the_text_stay_text(tmp_path, tokenizer):
+    corpus = prepare(tmp_path, ["a [SEP] b [MASK] c [PAD]"], tokenizer, held_out_fraction=0)
+    assert set(stored(corpus, "train")[0]).isdisjoint(tokenizer.all_special_ids)
+
+
+def test_a_small_corpus_holds_a_document_out(tmp_path, documents, tokenizer):
+    corpus = prepare(tmp_path, documents[:3] * 4, tokenizer)
+    assert len(stored(corpus, "held_out")) == 1
+    assert set(stored(corpus, "held_out")).isdisjoint(stored(corpus, "train"))
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"), [(["one"], "--held-out 0"), (["ऋ", "ॠ"], "knows no word"), ([], "no text")]
+)
+def test_a_failed_prepare_leaves_no_corpus(tmp_path, tokenizer, texts, message):
+    with pytest.raises(UserError, match=message):
+        prepare(tmp_path, texts, tokenizer)
+    assert not (tmp_path / "corpus").exists()
+
+
+def test_an_existing_folder_is_not_overwritten(tmp_path, documents, tokenizer):
+    first = prepare(tmp_path, documents[:5], tokenizer)
+    with pytest.raises(UserError, match="already exists"):
+        prepare(tmp_path, documents[5:9], tokenizer)
+    assert open_corpus(first.path) == first
+
+
+@pytest.mark.parametrize("name", ["train-00001.arrow", "tokenizer/tokenizer.json"])
+@pytest.mark.parametrize("harm", [flip_a_byte, lambda path: path.write_bytes(b""), lambda path: path.unlink()])
+def test_damage_is_found(tmp_path, corpus, name, harm):
+    copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "copy"))
+    copy.verify()
+    harm(copy.path / name)
+    with pytest.raises(UserError, match=name):
+        copy.verify()
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="Upgrade"):
+        open_corpus(tmp_path)

@@ -1,0 +1,142 @@
+"""Non-finite gradients, loss spikes, and ranks that die or hang."""
+
+import ctypes
+import json
+import math
+import shutil
+import signal
+import time
+from functools import partial
+
+import pytest
+from support import attempt, checkpoints, during_step, metrics, refused, signal_at, small, train
+
+from bertforge.data.stream.rows import Rows
+from bertforge.recipes.loader import load_settings
+from bertforge.train.checkpoint.progress import Progress, Rollback, rows_of_step
+from bertforge.train.engine.engine import Engine
+
+CHANGES = "checkpoint.every=3 divergence.patience=3"
+
+
+def poison_rows(poisoned, factor, rank, ranks):
+    """A fault: the logits are multiplied by `factor` while `rank` works on any of the rows `poisoned`."""
+    from bertforge.model.heads import PretrainingModel
+
+    make, forward, current = Rows.batch, PretrainingModel.forward, set()
+
+    def batch(rows, numbers, *rate):
+        current.clear()
+        current.update(numbers)
+        return make(rows, numbers, *rate)
+
+    def faulty(model, *inputs):
+        hit = model.training and ranks.rank == rank and not current.isdisjoint(poisoned)
+        logits = forward(model, *inputs)
+        return logits._replace(tokens=logits.tokens[..., : model.vocab_size] * (factor if hit else 1))
+
+    Rows.batch, PretrainingModel.forward = batch, faulty
+
+
+def bad_steps(first, last, factor=math.nan, rank=0):
+    return partial(poison_rows, range((first - 1) * 7, last * 7), factor, rank)
+
+
+def rollbacks(run):
+    return [(entry["from_step"], entry["to_step"]) for entry in json.loads((run / "rollbacks.json").read_text())]
+
+
+def test_a_passing_fault_is_skipped_and_reported(tmp_path, corpus):
+    output = train(small(corpus, tmp_path, CHANGES), faults=[bad_steps(5, 6)])
+    assert "step 5: skipped (non-finite gradient)" in output and "Rolling back" not in output
+    assert metrics(tmp_path, "skipped_steps")[12] == 2 and metrics(tmp_path)[5] is None and metrics(tmp_path)[7] < 7
+    assert list(checkpoints(tmp_path)) == [3, 9, 12]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_lasting_fault_rolls_back_past_its_rows_and_a_resume_repeats_that(tmp_path, corpus, precision):
+    changes, run = f"{CHANGES} checkpoint.keep=9 train.precision={precision}", tmp_path / "run"
+    output = train(small(corpus, run, changes), 2, [bad_steps(8, 10, rank=1)])
+    assert "Steps 8 to 10 had non-finite gradients" in output and "Rolling back to step 6" in output
+    assert "1 of 2 ranks" in output and "rank 1 on" in output and "rows 66 to 69" in output
+    assert rollbacks(run) == [(10, 6)] and None not in metrics(run).values() and len(metrics(run)) == 12
+    assert checkpoints(run)[12].record().progress.next_row == (10 + 6) * 7
+
+    again = shutil.copytree(run, tmp_path / "again")
+    for step in (6, 9, 12):
+        shutil.rmtree(checkpoints(again)[step].path)
+    assert "resuming after step 3" in train(small(corpus, again, changes), 2)
+    assert metrics(again) == metrics(run)
+
+
+def test_before_any_checkpoint_it_goes_back_to_the_first_weights(tmp_path, corpus):
+    settings = small(corpus, tmp_path, "divergence.patience=3")
+    train(settings, faults=[bad_steps(2, 4), signal_at(3)])  # saves in the middle of the bad steps
+    train(settings, faults=[bad_steps(2, 4)])
+    assert rollbacks(tmp_path) == [(4, 0)] and None not in metrics(tmp_path).values()
+    assert (tmp_path / "checkpoints/diverged-1-step-00000003").is_dir()
+
+
+def test_rollbacks_are_bounded_and_end_in_a_diagnosis(tmp_path, corpus):
+    message = refused(small(corpus, tmp_path, f"{CHANGES} divergence.rollbacks=2"), 2, [bad_steps(8, 99, rank=1)])
+    diagnosis = message[message.index("Error") :]
+    assert "2 of divergence.rollbacks=2" in diagnosis and "rank 1 on" in diagnosis and "rank 0" not in diagnosis
+    assert "[CLS]" in diagnosis and f"run.from={tmp_path}@3" in diagnosis
+    assert rollbacks(tmp_path) == [(10, 6), (9, 3)] and not (tmp_path / "export").exists()
+
+
+def ruin_the_weights_once(step, ranks):
+    update, done = Engine.update, []
+
+    def faulty(engine, now, **values):
+        result = update(engine, now, **values)
+        if now == step and not done:
+            done.append(now)
+            vectors = engine.zero.partitions[0]
+            vectors.master.data.fill_(math.inf)
+            vectors.weights.fill_(math.inf)
+        return result
+
+    Engine.update = faulty
+
+
+def test_a_checkpoint_that_holds_the_fault_is_left_for_the_one_before(tmp_path, corpus, reference):
+    train(small(corpus, tmp_path, CHANGES), faults=[partial(ruin_the_weights_once, 6)])
+    assert rollbacks(tmp_path) == [(9, 6), (9, 3)]
+    assert metrics(tmp_path, "eval_loss")[12] == pytest.approx(metrics(reference, "eval_loss")[12], abs=0.1)
+
+
+@pytest.mark.parametrize("asked", [True, False])
+def test_a_loss_spike_rolls_back_only_if_asked_for(tmp_path, corpus, asked):
+    output = train(small(corpus, tmp_path, f"{CHANGES} divergence.spike={int(asked)}"), faults=[bad_steps(8, 10, 30)])
+    assert ("a loss spike" in output) == asked == (max(metrics(tmp_path).values()) < 7)
+
+
+def test_later_rollbacks_overrule_those_they_undid():
+    history = [
+        Rollback(from_step=0, to_step=to, next_row=row, diagnosis="") for to, row in [(6, 100), (3, 200), (8, 300)]
+    ]
+    one_row = load_settings("tiny", ["train.global_batch=1"])
+    assert [rows_of_step(step, one_row.schedules, Progress(), history).start for step in (3, 4, 7, 9)] == [
+        2,
+        200,
+        203,
+        300,
+    ]
+    assert [
+        rows_of_step(step, one_row.schedules, Progress(step=6, next_row=203), history).start for step in (7, 9)
+    ] == [203, 300]
+
+
+def hang_here():
+    time.sleep(600)
+
+
+def test_a_hung_rank_ends_the_job_with_every_stack(tmp_path, corpus):
+    status, output = attempt(small(corpus, tmp_path, "train.stall_minutes=0.1"), 2, [during_step(2, hang_here, rank=1)])
+    assert status == 1 and "rank 0 on" in output and "in hang_here" in output.split("rank 1 on")[1]
+
+
+def test_a_rank_that_crashes_ends_the_job_with_its_stack(tmp_path, corpus):
+    status, output = attempt(small(corpus, tmp_path), 2, [during_step(2, partial(ctypes.string_at, 0), rank=1)])
+    assert status in (1, -signal.SIGSEGV) and "Segmentation fault" in output and "in train" in output

@@ -1,0 +1,1 @@
+"""The run directory and its checkpoints: saving, resuming and branching."""

@@ -1,0 +1,77 @@
+"""`run.from`: a new run that starts from another's checkpoint."""
+
+import shlex
+from itertools import count
+
+from ...common.console import say
+from ...common.errors import UserError
+from ...common.settings import compare, flatten
+from ...data.stream.mixture import Mixture
+from ...data.stream.rows import Rows
+from ..settings import Settings
+from .format import MOMENTS, WEIGHTS, Checkpoint, Record, write_checkpoint
+from .progress import read_rollbacks, rows_of_step
+from .run_dir import RunDir, run_and_step
+
+
+def find_origin(origin: str, settings: Settings, mixture: Mixture) -> Checkpoint:
+    run, step = run_and_step(origin)
+    checkpoint = run.pick_checkpoint(step, say)
+    if obstacle := branch_obstacle(checkpoint.record(), settings, mixture):
+        raise UserError(f"Cannot branch from {origin}: {obstacle}.")
+    return checkpoint
+
+
+def branch_obstacle(record: Record, settings: Settings, mixture: Mixture) -> str | None:
+    for key, (before, now) in compare(flatten(record.settings), flatten(settings)).items():
+        if key.startswith("model.") and key != "model.dropout":
+            return f"its weights are for {key}={before}, and not {now}"
+    if record.tokenizer.fingerprint != mixture.vocabulary.fingerprint:
+        return f"its weights are for another tokenizer than that of {settings.data.corpus}"
+    if settings.train.steps <= record.progress.step:
+        return f"a branch goes on counting from step {record.progress.step}, so train.steps must be above that"
+    return None
+
+
+def branch_command(record: Record, settings: Settings) -> str:
+    """What starts a branch of the run in run.dir, under `settings`."""
+    run = RunDir(settings.run.dir)
+    folder = run.path.resolve() if run.path.name in ("", "..") else run.path
+    names = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
+    changes = {key: now for key, (_, now) in compare(flatten(record.settings), flatten(settings)).items()}
+    for first, key in (("data.seq_len", "seq_len"), ("train.global_batch", "global_batch")):
+        if first in changes:  # alone, it would hold for all phases
+            changes |= {f"phase{phase.number}.{key}": getattr(phase, key) for phase in settings.schedules.phases[1:]}
+    changes |= {"run.from": f"{run.path}@{record.progress.step}", "run.dir": next(n for n in names if not n.exists())}
+    overrides = (f"{key}={'null' if value is None else value}" for key, value in changes.items())
+    return shlex.join(["bertforge", "pretrain", str(run.config), *overrides])
+
+
+def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> None:
+    """Make it the new run's first checkpoint. From then on the run resumes like any other, and on its own."""
+    record = origin.record()
+    old, progress = record.settings, record.progress
+    row = 0
+    if record.corpus_fingerprint == mixture.fingerprint:
+        rollbacks = read_rollbacks(RunDir(origin.path.parent.parent).rollbacks)
+        row = rows_of_step(progress.step + 1, old.schedules, progress, rollbacks).start
+        # At another length the rows are other rows: keep the share of an epoch.
+        before, now = (
+            Rows(
+                mixture, "train", run.data.at_length(run.schedules.phase_at(progress.step + 1).seq_len), seed=0
+            ).per_epoch
+            for run in (old, settings)
+        )
+        row = row * now // before
+    changes = {
+        "settings": settings,
+        "corpus_fingerprint": mixture.fingerprint,
+        "progress": progress.model_copy(update={"next_row": row, "bad_steps": 0, "usual_loss": None}),
+    }
+    parts = ((part, origin.tensors(part)) for part in (WEIGHTS, *MOMENTS))
+    write_checkpoint(RunDir(settings.run.dir).checkpoints, record.model_copy(update=changes), parts)
+    rates = (
+        old.schedules.learning_rate(progress.step) if progress.step else 0,
+        settings.schedules.learning_rate(progress.step + 1),
+    )
+    say(f"Branched from {origin.path}. Under the new schedule the rate goes from {rates[0]:.3g} to {rates[1]:.3g}.")

@@ -1,0 +1,112 @@
+"""Checkpoints on disk: whole fp32 tensors by name, tied to no rank count, precision or DeepSpeed version."""
+
+import json
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ...common.errors import UserError
+from ...common.files import checksum, new_directory
+from ...common.gpus import Precision
+from ...data.manifest import Vocabulary
+from ...data.stream.mixture import Mixture
+from ..settings import Settings
+from .progress import Progress
+
+FORMAT_VERSION = 1
+RECORD = "checkpoint.json"
+SUMS = "SHA256SUMS"
+WEIGHTS = "weights"
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class Record(BaseModel, frozen=True):
+    """All that a resume or an export needs besides the tensors."""
+
+    format_version: int = FORMAT_VERSION
+    progress: Progress
+    settings: Settings
+    corpus_fingerprint: str
+    tokenizer: Vocabulary
+    precision: Precision
+    ranks: int
+    loss_scaler: dict[str, int | float]
+
+    @classmethod
+    def at_step_0(cls, settings: Settings, mixture: Mixture, precision: Precision = "fp32", ranks: int = 1) -> Self:
+        corpus: dict[str, Any] = {"corpus_fingerprint": mixture.fingerprint, "tokenizer": mixture.vocabulary}
+        return cls(progress=Progress(), settings=settings, precision=precision, ranks=ranks, loss_scaler={}, **corpus)
+
+
+@dataclass(frozen=True, order=True)
+class Checkpoint:
+    step: int
+    path: Path
+
+    def record(self) -> Record:
+        return Record.model_validate_json((self.path / RECORD).read_bytes())
+
+    def tensors(self, part: str) -> dict[str, Tensor]:
+        return load_file(self.path / f"{part}.safetensors")
+
+    def damage(self) -> str | None:
+        """What is wrong with the files, if anything. A newer format is an error, and not damage."""
+        try:
+            version = json.loads((self.path / RECORD).read_bytes())["format_version"]
+            if version > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has checkpoint format {version}, and this bertforge reads up to "
+                    f"{FORMAT_VERSION}. Upgrade bertforge."
+                )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return f"{RECORD} is missing or unreadable"
+        for name in (SUMS, *_FILES):
+            if not (self.path / name).is_file():
+                return f"{name} is missing"
+        recorded = (self.path / SUMS).read_text(errors="replace").splitlines()
+        for name in _FILES:
+            if _sum_line(self.path / name) not in recorded:
+                return f"{name} does not match its checksum"
+        return None
+
+
+_FILES = (RECORD, *(f"{part}.safetensors" for part in (WEIGHTS, *MOMENTS)))
+
+
+def list_checkpoints(folder: Path) -> list[Checkpoint]:
+    """Oldest first."""
+    names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
+    return sorted(Checkpoint(int(name[1]), folder / name[0]) for name in names if name)
+
+
+def write_checkpoint(folder: Path, record: Record, parts: Iterable[tuple[str, dict[str, Tensor]]]) -> None:
+    step = record.progress.step
+    try:
+        with new_directory(folder / f"step-{step:08d}") as staging, ThreadPoolExecutor() as pool:
+            (staging / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+            # Side by side, since a stop leaves little time.
+            written = [pool.submit(_write_part, staging / f"{part}.safetensors", tensors) for part, tensors in parts]
+            sums = [_sum_line(staging / RECORD), *(part.result() for part in written)]
+            (staging / SUMS).write_text("".join(f"{line}\n" for line in sums))
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"Could not save step {step} in {folder}: {error}. Earlier checkpoints are intact. "
+            "Mend that, then run the same command to resume."
+        ) from error
+
+
+def _write_part(path: Path, tensors: dict[str, Tensor]) -> str:
+    save_file(tensors, path)
+    return _sum_line(path)
+
+
+def _sum_line(path: Path) -> str:
+    return f"{checksum(path)}  {path.name}"

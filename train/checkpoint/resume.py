@@ -1,0 +1,105 @@
+"""Decide where a run goes on from, and refuse to go on with a different run."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ...common.console import say
+from ...common.errors import UserError
+from ...common.files import set_aside
+from ...common.lock import DirectoryLock
+from ...common.settings import compare, flatten, list_changes
+from ...data.stream.mixture import Mixture
+from ..settings import FREE_ON_RESUME, Settings
+from .branch import branch_command, branch_obstacle, copy_origin, find_origin
+from .format import MOMENTS, WEIGHTS, Checkpoint, Record, list_checkpoints, write_checkpoint
+from .run_dir import RunDir
+
+START_UP_CHECKSUM_BYTES = 8 * 2**30
+
+Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # gives the weights of model.init_from
+
+
+class Start(NamedTuple):
+    checkpoint: Checkpoint | None
+    damaged: dict[Checkpoint, str]
+    branching: bool  # the checkpoint is another run's
+
+
+def find_start(settings: Settings, mixture: Mixture) -> Start:
+    """Only looks."""
+    run = RunDir(settings.run.dir)
+    run.require_ours()
+    checkpoint, damaged = run.last_intact_checkpoint()
+    if checkpoint:
+        _require_same_run(checkpoint.record(), settings, mixture)
+    elif run.export.exists() or run.saved.exists():
+        raise UserError(
+            f"The checkpoints of {run.path} are gone. Restore them to {run.checkpoints}, "
+            "or choose another run.dir to train from the start."
+        )
+    elif settings.run.origin:
+        return Start(find_origin(settings.run.origin, settings, mixture), {}, branching=True)
+    return Start(checkpoint, damaged, branching=False)
+
+
+def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer: Importer) -> Checkpoint | None:
+    """Take the run directory, ready it, and return the checkpoint to go on from. A refusal changes nothing."""
+    run = RunDir(settings.run.dir)
+    run.require_ours()  # before the lock goes into it
+    mixture.verify(START_UP_CHECKSUM_BYTES)
+    lock.acquire()
+    checkpoint, damaged, branching = find_start(settings, mixture)
+    imported = importer(settings, mixture) if settings.model.init_from and not checkpoint else None
+    for bad, damage in damaged.items():
+        say(f"Checkpoint {bad.path} is damaged ({damage}). It is set aside as {set_aside(bad.path, 'damaged').name}.")
+    if not checkpoint and run.exists():
+        say(f"{run.path} ended before its first checkpoint, so it starts again from step 1.")
+        if run.rollbacks.exists() and compare(flatten(run.settings()), flatten(settings), FREE_ON_RESUME):
+            run.rollbacks.unlink()  # they were another run's
+    run.set_up(settings, mixture)
+    if checkpoint and branching:
+        copy_origin(checkpoint, settings, mixture)
+    elif imported:
+        # With these as its step 0, the run resumes like any other, and no longer needs its source.
+        parts = [(WEIGHTS, imported), *((moment, {}) for moment in MOMENTS)]
+        write_checkpoint(run.checkpoints, Record.at_step_0(settings, mixture), parts)
+    else:
+        return checkpoint
+    run.saved.touch()
+    return list_checkpoints(run.checkpoints)[-1]
+
+
+def require_work_for_all(settings: Settings, mixture: Mixture, ranks: int) -> None:
+    batches = {phase.setting("global_batch"): phase.global_batch for phase in settings.schedules.phases}
+    if first := settings.train.first_batch:
+        batches[f"train.first_batch={first}"] = first
+    for setting, rows in batches.items():
+        if rows < ranks:
+            raise UserError(f"{setting} leaves some of the {ranks} ranks without a row. Raise it, or use fewer ranks.")
+    for corpus in mixture.corpora:
+        corpus.require_fit_for(settings.data)
+
+
+def _require_same_run(record: Record, settings: Settings, mixture: Mixture) -> None:
+    changes = compare(flatten(record.settings), flatten(settings), FREE_ON_RESUME)
+    if settings.run.origin and "run.from" in changes:
+        raise UserError(f"{settings.run.dir} already holds a run. Give the branch a run.dir of its own.")
+    if record.tokenizer.fingerprint != mixture.vocabulary.fingerprint:
+        changes["tokenizer"] = (record.tokenizer.fingerprint[:12], mixture.vocabulary.fingerprint[:12])
+    if record.corpus_fingerprint != mixture.fingerprint:
+        changes["corpus"] = (
+            f"{record.settings.data.corpus} ({record.corpus_fingerprint[:12]})",
+            f"{settings.data.corpus} ({mixture.fingerprint[:12]})",
+        )
+    if not changes:
+        return
+    way_out = "Undo them to resume, or choose another run.dir for a new run."
+    if not branch_obstacle(record, settings, mixture):
+        way_out += f" To go on from here with them, branch:\n  {branch_command(record, settings)}"
+    raise UserError(
+        f"{settings.run.dir} is at step {record.progress.step}, and these changes would alter it:\n"
+        + list_changes(changes)
+        + way_out
+    )

@@ -1,0 +1,122 @@
+"""The layout of a run directory, and what may be done to it."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from ...common.errors import UserError, suggestion
+from ...common.files import new_directory, remove_directory, remove_partials, replace_text
+from ...data.stream.mixture import Mixture
+from ..schedule import falls_on
+from ..settings import Settings
+from .format import Checkpoint, list_checkpoints
+
+_CONFIG_HEADER = "# The settings of a bertforge run, rewritten at each start.\n"
+
+
+class RunDir:
+    def __init__(self, path: Path) -> None:
+        self.path, self.config, self.tokenizer = path, path / "config.yaml", path / "tokenizer"
+        self.metrics, self.tensorboard, self.profile = path / "metrics.jsonl", path / "tensorboard", path / "profile"
+        self.checkpoints, self.rollbacks, self.export = path / "checkpoints", path / "rollbacks.json", path / "export"
+        self.saved = path / ".saved"  # shows that there have been checkpoints, in case they all go missing
+
+    def exported_step(self) -> int | None:
+        with suppress(OSError, ValueError, KeyError):
+            return int(json.loads((self.export / "config.json").read_bytes())["pretraining_step"])
+        return None
+
+    def exists(self) -> bool:
+        if list_checkpoints(self.checkpoints):
+            return True
+        return self.config.is_file() and self.config.read_bytes().startswith(_CONFIG_HEADER.encode())
+
+    def settings(self) -> Settings:
+        try:
+            return Settings.model_validate(yaml.safe_load(self.config.read_bytes()))
+        except (yaml.YAMLError, ValueError) as error:
+            raise UserError(f"{self.config} is damaged. Resuming the run writes it again.") from error
+
+    def require_exists(self) -> None:
+        if not self.exists():
+            runs = map(str, Path("runs").glob("*"))
+            raise UserError(f"{self.path} is not a run directory.{suggestion(str(self.path), runs)}")
+
+    def require_ours(self) -> None:
+        """A folder of something else is used only if none of its files would be touched."""
+        ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export)
+        taken = [path.name for path in ours if path.exists()]
+        if self.path.is_file() or (taken and not self.exists()):
+            raise UserError(
+                f"{self.path} is not a bertforge run, and a run would overwrite {', '.join(taken) or 'it'}. "
+                "Choose another run.dir."
+            )
+
+    def set_up(self, settings: Settings, mixture: Mixture) -> None:
+        replace_text(self.config, _CONFIG_HEADER + yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False))
+        self.checkpoints.mkdir(exist_ok=True)
+        remove_partials(self.path)
+        remove_partials(self.checkpoints)
+        if self.tokenizer.exists() and not list_checkpoints(self.checkpoints):
+            remove_directory(self.tokenizer)  # of an attempt that saved nothing, perhaps on another corpus
+        if not self.tokenizer.exists():
+            with new_directory(self.tokenizer) as staging:
+                for name in mixture.first.manifest.tokenizer_files:
+                    shutil.copyfile(mixture.first.tokenizer_dir / name, staging / name)
+
+    def last_intact_checkpoint(self) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:
+        """It, and what is wrong with each newer one. None only if there are no checkpoints at all."""
+        damaged: dict[Checkpoint, str] = {}
+        for checkpoint in reversed(list_checkpoints(self.checkpoints)):
+            damage = checkpoint.damage()
+            if damage is None:
+                return checkpoint, damaged
+            damaged[checkpoint] = damage
+        if damaged:
+            raise UserError(
+                f"Every checkpoint of {self.path} is damaged:\n"
+                + "".join(f"  {checkpoint.path.name}: {damage}\n" for checkpoint, damage in damaged.items())
+                + "Restore one from a backup, or choose another run.dir to start again."
+            )
+        return None, {}
+
+    def pick_checkpoint(self, step: int | None, report: Callable[[str], None]) -> Checkpoint:
+        """The one of a step, or the last intact one, for a reader that leaves the run as it is."""
+        self.require_exists()
+        by_step = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(self.checkpoints)}
+        if step is None:
+            checkpoint, damaged = self.last_intact_checkpoint()
+            for bad, why in damaged.items():
+                report(f"Passing over {bad.path}: {why}.")
+            if checkpoint is None:
+                raise UserError(f"{self.path} has no checkpoint yet. Wait for one, or stop the run, which saves.")
+            return checkpoint
+        if step not in by_step:
+            raise UserError(f"{self.path} has no checkpoint of step {step}. It has these: {list(by_step)}.")
+        if damage := by_step[step].damage():
+            raise UserError(f"{by_step[step].path} is damaged: {damage}. Choose another step of {list(by_step)}.")
+        return by_step[step]
+
+    def prune(self, keep: int) -> None:
+        """Remove all but the newest `keep`, the milestones, and the newest that a rollback could use."""
+        checkpoints, records = list_checkpoints(self.checkpoints), {}
+        for checkpoint in checkpoints:
+            with suppress(OSError, ValueError):  # what cannot be read is not judged
+                records[checkpoint] = checkpoint.record()
+        healthy = [checkpoint for checkpoint, record in records.items() if not record.progress.bad_steps]
+        for checkpoint, record in records.items():
+            # By its own settings: a resume that forgets keep_every must not cost the milestones.
+            milestone = falls_on(checkpoint.step, record.settings.checkpoint.keep_every)
+            if not milestone and checkpoint not in checkpoints[-keep:] + healthy[-1:]:
+                remove_directory(checkpoint.path)
+
+
+def run_and_step(name: str) -> tuple[RunDir, int | None]:
+    """RUN[@STEP]"""
+    at_step = re.fullmatch(r"(.+)@(\d+)", name)
+    return RunDir(Path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None

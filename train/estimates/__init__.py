@@ -1,0 +1,1 @@
+"""Estimate the memory, disk space and time of a run before it starts."""

@@ -1,0 +1,57 @@
+"""Write a run's metrics to metrics.jsonl and TensorBoard, and read them back."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from ...common.events import EventWriter, truncate_after
+from ..checkpoint.run_dir import RunDir
+
+
+class MetricsLog:
+    """On a resume, both logs are cut back to the checkpoint."""
+
+    def __init__(self, run: RunDir, last_step: int) -> None:
+        if run.metrics.exists():
+            truncate_after(last_step, run.metrics, _line_steps)
+        self.events = EventWriter(run.tensorboard, last_step)
+        self._lines = run.metrics.open("ab")
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        line = {name: value if math.isfinite(value) else None for name, value in values.items()}  # JSON has no NaN
+        self._lines.write(json.dumps({"step": step, **line}).encode() + b"\n")
+        self._lines.flush()
+        self.events.scalars(step, values)
+
+    def sync(self) -> None:
+        os.fsync(self._lines.fileno())
+        os.fsync(self.events.file.fileno())
+
+    def close(self) -> None:
+        self._lines.close()
+        self.events.file.close()
+
+
+def last_line(run: RunDir, field: str, up_to_step: float = float("inf")) -> dict[str, Any] | None:
+    """The last line of metrics.jsonl that has a value for `field`."""
+    found = None
+    with suppress(FileNotFoundError), run.metrics.open("rb") as file:
+        for text in file:
+            with suppress(ValueError):  # a live job may be half-way through a line
+                line = json.loads(text)
+                if isinstance(line, dict) and line.get(field) is not None and line["step"] <= up_to_step:
+                    found = line
+    return found
+
+
+def _line_steps(file: BinaryIO) -> Iterator[int]:
+    for line in file:
+        if not line.endswith(b"\n"):
+            return
+        try:
+            yield json.loads(line)["step"]
+        except (ValueError, KeyError, TypeError):
+            continue  # dropped if nothing to keep follows it

@@ -1,0 +1,33 @@
+"""`train.profile`: a trace of a few steps, which Perfetto opens."""
+
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from torch.profiler import profile, schedule
+
+from ...common.console import say
+from ...common.files import new_file
+from ...data.stream.batch import Batch
+
+UNTRACED_STEPS, TRACED_STEPS = 3, 3  # the first steps of a start are not typical
+
+
+def traced(batches: Generator[Batch], steps: range, folder: Path) -> Generator[Batch]:
+    """Passes the batches on, and traces all that happens between some of them."""
+    untraced = min(UNTRACED_STEPS, max(0, len(steps) - TRACED_STEPS))
+    chosen = steps[untraced : untraced + TRACED_STEPS]
+
+    def write(trace: profile) -> None:
+        folder.mkdir(exist_ok=True)
+        path = folder / f"step-{chosen[0]:08d}.json"
+        with new_file(path) as staging:
+            trace.export_chrome_trace(str(staging))
+        say(f"Wrote a trace from step {chosen[0]} on to {path}. Open it at https://ui.perfetto.dev.")
+
+    warm_up = min(1, untraced)
+    plan = schedule(wait=untraced - warm_up, warmup=warm_up, active=len(chosen), repeat=1)
+    with closing(batches), profile(schedule=plan, on_trace_ready=write) as trace:
+        for batch in batches:
+            yield batch
+            trace.step()

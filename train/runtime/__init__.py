@@ -1,0 +1,1 @@
+"""The processes of a job: starting the ranks, and watching their health."""

@@ -1,0 +1,124 @@
+"""Start ranks, join them into a job, and end them."""
+
+import logging
+import os
+import re
+import signal
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+from torch.multiprocessing.spawn import ProcessExitedException, spawn
+
+from ...common.console import outlive_the_output, warn
+from ...common.devices import claim_device, gpu_count, keep_freed_memory
+from ...common.errors import UserError
+from ...common.signals import STOP_SIGNALS, stop_asked, watch_signals, watching_signals
+from ...common.workers import hidden_main_module
+from ..settings import STALL_MINUTES
+from . import watchdog
+from .failure import report_failure
+from .hardware import OUT_OF_MEMORY_ADVICE
+from .ranks import Ranks
+from .srun import require_no_idle_gpus
+
+RankWork = Callable[[Ranks], object]
+
+
+def launch(work: RankWork, count: int | None, stall_minutes: float) -> NoReturn:
+    """Run `work` on `count` ranks, by default one for each GPU, and exit. This process may be a rank itself."""
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # a launcher has started it
+        _be_rank(work, "env://", stall_minutes)
+    if _rank_count(count) == 1:
+        be_local_rank(0, work, 1, None, stall_minutes)
+    sys.exit(spawn_ranks(work, count, stall_minutes))
+
+
+def _rank_count(asked: int | None) -> int:
+    gpus = gpu_count()
+    if asked and 0 < gpus < asked:
+        raise UserError(f"--ranks {asked} is more than the {gpus} visible GPUs. Each rank needs its own.")
+    return asked or max(gpus, 1)
+
+
+def be_local_rank(
+    rank: int, work: RankWork, count: int, meeting: str | None, stall_minutes: float = STALL_MINUTES
+) -> NoReturn:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count))
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    _be_rank(work, meeting, stall_minutes)
+
+
+def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
+    """Run `work` in child processes, pass any stop signal on to them, and return their exit status."""
+    count, passed_on = _rank_count(count), False
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder, watching_signals():  # ranks that meet in a file need no free port
+        # The ranks inherit the block and lift it once they have handlers, so that an early signal waits for them.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        with hidden_main_module():
+            ranks = spawn(be_local_rank, (work, count, f"file://{folder}/meeting", stall_minutes), count, join=False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        try:
+            while not ranks.join(timeout=0.1):
+                if stop_asked() and not passed_on:
+                    ranks.processes[0].terminate()  # a signal to one rank stops them all
+                    passed_on = True
+        except ProcessExitedException as error:
+            if error.signal_name and not stop_asked():
+                warn(f"Error: rank {error.error_index} was killed by {error.signal_name}. The same command resumes.")
+            return 1
+    return 0
+
+
+def _be_rank(work: RankWork, meeting: str | None, stall_minutes: float) -> NoReturn:
+    rank, status = int(os.environ["RANK"]), 1
+    watch_signals()
+    outlive_the_output()
+    watchdog.start(rank, stall_minutes)
+    try:
+        work(_join(rank, meeting, stall_minutes))
+        status = 0
+    except torch.OutOfMemoryError as error:
+        report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {OUT_OF_MEMORY_ADVICE}"))
+    except Exception as error:
+        if not _is_lost_contact(error):
+            report_failure(error)
+        elif rank == 0:
+            warn("Error: lost contact with another rank, which died or failed. The same command resumes.")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # an orderly exit would wait for ranks that may be gone
+
+
+def _is_lost_contact(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and bool(re.search("(closed|reset) by peer|Broken pipe", str(error)))
+
+
+def _join(rank: int, meeting: str | None, stall_minutes: float) -> Ranks:
+    size, gpus = int(os.environ["WORLD_SIZE"]), gpu_count()
+    device = claim_device(int(os.environ.setdefault("LOCAL_RANK", "0")), gpus)
+    os.environ["DS_ACCELERATOR"] = device.type
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch|deepspeed")
+    dist.init_process_group(
+        "nccl" if gpus else "gloo",
+        init_method=meeting,
+        store=None if meeting else dist.HashStore(),  # type: ignore[attr-defined]
+        rank=rank,
+        world_size=size,
+        device_id=device if gpus else None,
+        timeout=watchdog.collective_timeout(stall_minutes),
+    )
+    hosts = tuple(Ranks(rank, size, device, ()).gather(socket.gethostname()))
+    local_ranks = hosts.count(hosts[rank])
+    require_no_idle_gpus(local_ranks, gpus)
+    if not gpus:
+        keep_freed_memory()
+    if not gpus and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
+    return Ranks(rank, size, device, hosts)

@@ -1,0 +1,35 @@
+"""Ranks that srun started, one to a task."""
+
+import os
+import subprocess
+
+from ...common.errors import UserError
+
+_FIRST_PORT, _PORTS = 20_000, 9_000  # below the range that outgoing connections draw from
+
+
+def is_task() -> bool:
+    """A lone task, like a shell from `srun --pty`, starts ranks of its own."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 and "SLURM_PTY_PORT" not in os.environ
+
+
+def adopt_rank() -> None:
+    """Say what Slurm says in the variables that torch reads, unless another launcher already has."""
+    env = os.environ
+    if "RANK" in env or not is_task():
+        return
+    env.update(RANK=env["SLURM_PROCID"], LOCAL_RANK=env["SLURM_LOCALID"], WORLD_SIZE=env["SLURM_STEP_NUM_TASKS"])
+    if "MASTER_ADDR" not in env:
+        hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
+        env["MASTER_ADDR"] = hosts.split()[0]
+    env.setdefault(
+        "MASTER_PORT", str(_FIRST_PORT + (7 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"])) % _PORTS)
+    )
+
+
+def require_no_idle_gpus(local_ranks: int, gpus: int) -> None:
+    if is_task() and local_ranks < gpus:
+        raise UserError(
+            f"This node has {gpus} GPUs for the job but runs {local_ranks} of its ranks, so some would idle. "
+            f"Submit with --ntasks-per-node={gpus}, or with --gres=gpu:{local_ranks}."
+        )
