@@ -1,1 +1,1 @@
-"""What every other package may use: errors, atomic files, the lock, console output and devices."""
+"""Utilities for every other package: errors, atomic writes, the directory lock, console output and devices."""

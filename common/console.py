@@ -1,4 +1,4 @@
-"""Console output. Results go to standard output, and remarks and errors to standard error."""
+"""Console output. Results go to standard output; warnings and errors go to standard error."""
 
 import io
 import json
@@ -18,12 +18,10 @@ class _LossyFile(io.FileIO):
 
 
 def outlive_the_output() -> None:
-    """Ctrl-C also ends `| tee`, and a hang-up the terminal. The save that follows must not die of printing."""
+    """Ignore errors in printing. Ctrl-C also kills `| tee` and a hang-up closes the terminal, but the run must save."""
     sys.stdout, sys.stderr = (
-        io.TextIOWrapper(
-            io.BufferedWriter(_LossyFile(number, "w", closefd=False)), errors="replace", line_buffering=True
-        )
-        for number in (1, 2)
+        io.TextIOWrapper(io.BufferedWriter(_LossyFile(fd, "w", closefd=False)), errors="replace", line_buffering=True)
+        for fd in (1, 2)
     )
 
 

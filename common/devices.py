@@ -1,4 +1,4 @@
-"""Choose the device to work on, and ask what it can do."""
+"""Choose the CPU or a GPU, and query its precisions and memory use."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ USE_THE_CPU = "To use the CPU instead, set DS_ACCELERATOR=cpu."
 
 @cache
 def gpu_count() -> int:
-    """A GPU that torch cannot use is an error: nobody wants to find out days later that the CPU did the work."""
+    """Count the GPUs. One that torch cannot use is an error, so that a long run never falls back to the CPU unseen."""
     if os.environ.get("DS_ACCELERATOR") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return 0
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -30,10 +30,10 @@ def gpu_count() -> int:
 
 
 def use_the_cpu_if_a_gpu_is_unusable() -> None:
-    """For the demo alone, which is small enough for a CPU."""
+    """Fall back to the CPU with a warning. Only the demo does this, because it is small enough for a CPU."""
     try:
         for index in range(gpu_count()):
-            _require_code_for(torch.device("cuda", index))
+            _require_kernels_for(torch.device("cuda", index))
     except UserError as error:
         if os.environ.get("RANK", "0") == "0":
             warn(f"{str(error).removesuffix(USE_THE_CPU)}The demo goes on with the CPU, but other commands will stop.")
@@ -41,7 +41,7 @@ def use_the_cpu_if_a_gpu_is_unusable() -> None:
         gpu_count.cache_clear()
 
 
-def _require_code_for(device: torch.device) -> None:
+def _require_kernels_for(device: torch.device) -> None:
     try:
         require_support(device_name(device), torch.cuda.get_device_capability(device), built_architectures())
     except UserError as error:
@@ -53,11 +53,11 @@ def claim_device(local_rank: int, gpus: int) -> torch.device:
         return torch.device("cpu")
     if local_rank >= gpus:
         raise UserError(
-            f"This node has more ranks than the {gpus} GPUs that each can see. Start one for each GPU; "
+            f"This node has more ranks than the {gpus} GPUs that each rank can see. Start one rank per GPU; "
             "under Slurm, give --ntasks-per-node and --gres=gpu:N the same number, and no --gpus-per-task."
         )
     device = torch.device("cuda", local_rank)
-    _require_code_for(device)
+    _require_kernels_for(device)
     torch.cuda.set_device(device)
     # cuDNN's kernel, the default on H100, can give NaN gradients under a mask of 64, 192, ... keys (pytorch#196678).
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -65,7 +65,7 @@ def claim_device(local_rank: int, gpus: int) -> torch.device:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel, and a CPU run would fault it in again at every step."""
+    """Stop glibc from returning large tensors to the kernel, which makes a CPU run page-fault on them at every step."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -73,7 +73,7 @@ def keep_freed_memory() -> None:
 
 
 def best_device() -> torch.device:
-    """The first GPU, or else the CPU, for work that uses one device."""
+    """Claim the first GPU, or the CPU if there is none, for work that uses a single device."""
     return claim_device(0, gpu_count())
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """Something the user can mend. The message names the cause and the way out."""
+    """A problem that the user can fix. The message names the cause and the fix."""
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error, or nothing if no choice is close."""
+    """Return a "Did you mean ...?" sentence to append to an error, or "" if no choice is close."""
     close = difflib.get_close_matches(typed, list(choices), n=1, cutoff=0.7)
     return f" Did you mean {close[0]}?" if close else ""

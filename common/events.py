@@ -1,4 +1,4 @@
-"""Write TensorBoard's event files. A resumed run cuts them back to its checkpoint, so each step appears once."""
+"""Write TensorBoard event files. A resumed run truncates them at its checkpoint, so each step appears once."""
 
 import math
 import os
@@ -18,13 +18,13 @@ _SPEED_METRICS = ("tokens_per_s", "mfu", "memory_gb", "data_wait", "exchange_wai
 
 
 class EventWriter:
-    """Unlike SummaryWriter, this writes in the caller's thread, so what precedes a checkpoint is on disk with it."""
+    """Unlike SummaryWriter, this writes in the caller's thread, so a checkpoint never gets ahead of its events."""
 
     def __init__(self, folder: Path, last_step: int) -> None:
         folder.mkdir(exist_ok=True)
         for path in folder.glob("events.out.tfevents.*.bertforge"):
             truncate_after(last_step, path, _event_steps)
-        # A running TensorBoard would not notice that an old file was cut, so each start writes a new one.
+        # A running TensorBoard would not notice that an old file was truncated, so each start writes a new file.
         self.file = (folder / f"events.out.tfevents.{time.time():.6f}.bertforge").open("wb")
         self._write(file_version="brain.Event:2")
 
@@ -45,15 +45,15 @@ class EventWriter:
 
 
 def truncate_after(last_step: int, path: Path, steps_in: Callable[[BinaryIO], Iterator[int]]) -> None:
-    """Cut a log at its first record of a later step, or at the first record that a kill left incomplete."""
-    kept = steps_kept = 0
+    """Truncate a log at its first record that is incomplete or after `last_step`. Delete it if no step is left."""
+    kept_bytes = last_kept_step = 0
     with path.open("r+b") as file:
         for step in steps_in(file):
             if step > last_step:
                 break
-            kept, steps_kept = file.tell(), step
-        file.truncate(kept)
-    if not steps_kept:
+            kept_bytes, last_kept_step = file.tell(), step
+        file.truncate(kept_bytes)
+    if not last_kept_step:
         path.unlink()
 
 

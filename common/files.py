@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all, even across a power cut."""
+"""Atomic writes: a file or folder appears complete or not at all, even after a power cut."""
 
 import hashlib
 import os
@@ -16,14 +16,14 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def new_directory(target: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a hidden folder, beside `target` or in `scratch`, that becomes `target` if the block ends well."""
+    """Yield a hidden folder, next to `target` or in `scratch`, that is renamed to `target` if the block succeeds."""
     require_vacant(target)
     target = target.resolve()
     staging = _staging_path(scratch / target.name if scratch else target)
     staging.mkdir(parents=True)
     try:
         yield staging
-        # safetensors makes its files private; colleagues should get what the umask gives them.
+        # safetensors makes its files private, so reset every file to the permissions that the umask gives.
         mode = staging.stat().st_mode & 0o666
         for path in staging.rglob("*"):
             if path.is_file():
@@ -40,19 +40,19 @@ def require_vacant(target: Path) -> None:
 
 
 def remove_directory(target: Path) -> None:
-    """Hide it first, so that a kill leaves no half of it under its own name."""
+    """Rename the folder before deleting it, so that a kill cannot leave half of it under its real name."""
     shutil.rmtree(target.rename(_staging_path(target)))
 
 
-def set_aside(target: Path, why: str) -> Path:
-    """Free a name, and keep what had it for the user."""
-    names = (target.with_name(f"{why}-{number}-{target.name}") for number in count(1))
+def set_aside(target: Path, reason: str) -> Path:
+    """Rename `target` to REASON-N-NAME, which frees its name without deleting anything. Return the new path."""
+    names = (target.with_name(f"{reason}-{number}-{target.name}") for number in count(1))
     return target.rename(next(name for name in names if not name.exists()))
 
 
 @contextmanager
 def new_file(target: Path) -> Iterator[Path]:
-    """Yield a hidden path that replaces `target` if the block ends well."""
+    """Yield a hidden path that replaces `target` if the block succeeds."""
     staging = _staging_path(target)
     try:
         yield staging
@@ -67,7 +67,7 @@ def replace_text(target: Path, text: str) -> None:
 
 
 def remove_partials(folder: Path) -> None:
-    """Clear what killed writers left. The caller must be the folder's only writer."""
+    """Delete the partial files that killed writers left behind. The caller must be the folder's only writer."""
     for path in folder.glob(f"{PARTIAL}*"):
         if path.is_dir():
             shutil.rmtree(path)

@@ -1,4 +1,4 @@
-"""What is known about GPU models. This module does not import torch."""
+"""Specifications of GPU models. This module does not import torch."""
 
 import re
 from typing import Literal, NamedTuple
@@ -15,7 +15,7 @@ class Gpu(NamedTuple):
 
 
 # From NVIDIA's data sheets: the compute capability, the dense 16-bit TFLOP/s, and the memory sizes in GiB that
-# `doctor --gpu` offers. The first name that a device's name contains is its model.
+# `doctor --gpu` offers. A device matches the first entry that occurs in its name.
 _MODELS: dict[str, tuple[tuple[int, int], int, list[int]]] = {
     "V100S": ((7, 0), 130, []),
     "V100-PCIE": ((7, 0), 112, []),
@@ -42,17 +42,17 @@ def peak_flops(name: str, precision: Precision) -> float | None:
 
 
 def gpu_precisions(capability: tuple[int, int]) -> list[Precision]:
-    """Native ones, best first. torch.cuda.is_bf16_supported() also counts emulation, as on V100."""
+    """List the native precisions, best first. torch.cuda.is_bf16_supported() also counts emulation, as on V100."""
     if capability >= (8, 0):
         return ["bf16", "fp16", "fp32"]
     return ["fp16", "fp32"] if capability >= (7, 0) else ["fp32"]
 
 
-def choose_precision(asked: Literal["auto", Precision], offers: list[list[Precision]]) -> Precision:
-    """The best that every device offers, unless one is asked for."""
-    shared = [precision for precision in offers[0] if all(precision in offer for offer in offers)]
-    if asked == "auto":
+def choose_precision(wanted: Literal["auto", Precision], supported: list[list[Precision]]) -> Precision:
+    """Return the requested precision, or for "auto" the best one that every device supports."""
+    shared = [precision for precision in supported[0] if all(precision in device for device in supported)]
+    if wanted == "auto":
         return shared[0]
-    if asked not in shared:
-        raise UserError(f"Not every GPU of this job has {asked}. Use train.precision=auto, which takes {shared[0]}.")
-    return asked
+    if wanted not in shared:
+        raise UserError(f"Not every GPU of this job has {wanted}. Use train.precision=auto, which takes {shared[0]}.")
+    return wanted

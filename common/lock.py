@@ -1,7 +1,7 @@
 """Let one live job at a time write to a directory, on any file system, without relying on flock or on clocks.
 
-Each job creates the next numbered file in .lock/, which only one of them can do, and the highest number holds the
-lock. The holder keeps changing its file as a heartbeat, so a file that stays the same belongs to a dead job.
+A job takes the lock by creating the next numbered file in .lock/, which only one job can do; the highest number holds
+the lock. The holder keeps rewriting its file as a heartbeat, so a file that stops changing belongs to a dead job.
 """
 
 import os
@@ -32,11 +32,11 @@ class InUse(UserError):
 
 
 class DirectoryLock:
-    def __init__(self, directory: Path, way_out: str = "choose another run.dir") -> None:
-        self._directory, self._folder, self._way_out = directory, directory / ".lock", way_out
+    def __init__(self, directory: Path, alternative: str = "choose another run.dir") -> None:
+        self._directory, self._folder, self._alternative = directory, directory / ".lock", alternative
         self._number = 0
         self._closing = threading.Event()
-        self._beating = threading.Thread(target=self._keep_beating, name="lock", daemon=True)
+        self._beating = threading.Thread(target=self._heartbeat, name="lock", daemon=True)
 
     def acquire(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -55,12 +55,12 @@ class DirectoryLock:
         self._beating.start()
 
     def require_held(self) -> None:
-        """Call before writing: a job that froze for long enough has been taken for dead."""
+        """Call this before writing: if this job froze for long enough, another may have taken over its lock."""
         if self._highest() != self._number:
-            raise InUse(f"Another job has taken {self._directory} over, so this one ends without writing to it.")
+            raise InUse(f"Another job has taken over {self._directory}, so this job stops without writing to it.")
 
     def live_holder(self) -> str | None:
-        """Who holds the lock now. Takes up to PATIENCE_SECONDS after a job on another machine has died."""
+        """Name the job that holds the lock, if any. This waits PATIENCE_SECONDS if a holder on another machine died."""
         return self._live_holder(self._highest())
 
     def close(self) -> None:
@@ -86,13 +86,13 @@ class DirectoryLock:
             pass
         return None
 
-    def _keep_beating(self) -> None:
+    def _heartbeat(self) -> None:
         while not self._closing.wait(BEAT_SECONDS):
             with suppress(OSError):
                 self._write(self._number, "r+")
 
     def _write(self, number: int, mode: str) -> None:
-        """In place and at a constant length, which works on a full disk. Closing publishes it on NFS."""
+        """Write in place and at a constant length, which works on a full disk. On NFS, closing publishes the change."""
         job = f" (Slurm job {os.environ['SLURM_JOB_ID']})" if "SLURM_JOB_ID" in os.environ else ""
         holder = Holder(
             name=f"process {os.getpid()} on {socket.gethostname()}{job}",
@@ -111,7 +111,7 @@ class DirectoryLock:
         return max((int(path.stem) for path in self._files()), default=0)
 
     def _in_use(self, holder: str) -> InUse:
-        return InUse(f"{self._directory} is in use by {holder}. Stop that job, or {self._way_out}.")
+        return InUse(f"{self._directory} is in use by {holder}. Stop that job, or {self._alternative}.")
 
 
 def _parse(content: bytes) -> Holder | None:
@@ -121,13 +121,13 @@ def _parse(content: bytes) -> Holder | None:
 
 
 def _machine() -> str:
-    """Within which a process id means one process."""
+    """Identify the host, boot, PID namespace and user: the scope within which a process id can be looked up."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
 
 
 def _start_time(pid: int) -> int | None:
-    """In ticks since boot, which tells a process from a later one with its id. None if it is dead."""
+    """Return a process's start time in ticks since boot, which exposes a reused process id, or None if it is dead."""
     with suppress(FileNotFoundError, ProcessLookupError):
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return None if state == "Z" else int(fields[18])

@@ -9,17 +9,17 @@ import torch
 
 from .errors import UserError
 
-# Three signs keep pip from being content with a build for CPUs.
+# With `===`, pip does not accept an installed CPU-only build as a match.
 INSTALL_CUDA_12 = "In the checkout, run: make setup CUDA=12   (elsewhere: pip install torch===2.10.0)"
 _OLDEST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 _DEVICE_FILES = Path("/dev")
 
 
 def why_torch_finds_no_gpu() -> str | None:
-    """None if there is really no GPU here, or none that this job may open."""
+    """Explain why torch sees no GPU. Return None if the machine has none, or none that this job may open."""
     driver = _driver_version()
-    opens_one = any(os.access(device, os.R_OK) for device in _DEVICE_FILES.glob("nvidia[0-9]*"))
-    if not (driver or opens_one):
+    can_open_gpu = any(os.access(device, os.R_OK) for device in _DEVICE_FILES.glob("nvidia[0-9]*"))
+    if not (driver or can_open_gpu):
         return None
     problem = f"There is an NVIDIA GPU here, but torch {torch.__version__} cannot use it"
     if driver and driver < _OLDEST_DRIVER[12]:
@@ -33,17 +33,17 @@ def why_torch_finds_no_gpu() -> str | None:
 
 
 def built_architectures() -> list[str]:
-    """Such as sm_80. torch.cuda.get_arch_list() is empty where there is no GPU, as on a login node."""
+    """List torch's compiled architectures, such as sm_80. Unlike torch.cuda.get_arch_list(), this needs no GPU."""
     return (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
 
 
 def require_support(name: str, capability: tuple[int, int], architectures: list[str]) -> None:
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures)):
-        # Binary code runs within its generation; PTX is compiled on the spot for any later one.
+        # Binary code runs within its own GPU generation; PTX is compiled just in time for any later one.
         if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
             return
-    way_out = INSTALL_CUDA_12 if capability == (7, 0) else "Install a CUDA build of torch that has it."
-    raise UserError(f"torch {torch.__version__} has no code for {name} (sm_{capability[0]}{capability[1]}). {way_out}")
+    fix = INSTALL_CUDA_12 if capability == (7, 0) else "Install a CUDA build of torch that supports this GPU."
+    raise UserError(f"torch {torch.__version__} has no code for {name} (sm_{capability[0]}{capability[1]}). {fix}")
 
 
 def _driver_version() -> int | None:

@@ -1,4 +1,4 @@
-"""Settings come in sections, and are named as section.key. This module parses, validates and compares them."""
+"""Parse, validate and compare settings, which are grouped in sections and named section.key."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ def flatten(settings: BaseModel) -> dict[str, Any]:
 
 
 def compare(before: Mapping[str, Any], now: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> Changes:
-    """Find what has changed, except for the names that start with one of `ignored`."""
+    """Find the settings that changed, skipping names that start with a prefix in `ignored`."""
     names = (name for name in now if not name.startswith(ignored))
     return {name: (before.get(name), now[name]) for name in names if before.get(name) != now[name]}
 
@@ -56,7 +56,7 @@ def validate_sections(kind: type[Sections], values: dict[str, Any]) -> Sections:
     try:
         return kind.model_validate(sections)
     except ValidationError as error:
-        # A setting of two types, such as a number or "auto", fails once for each.
+        # A setting with two types, such as a number or "auto", fails once per type. Report only its first error.
         problems = {problem["loc"][:2]: problem for problem in reversed(error.errors())}
         raise UserError("\n".join(map(_explain, reversed(problems.values())))) from error
 

@@ -1,4 +1,4 @@
-"""Rules for child processes: the ranks, and the workers of `prepare` and of the data loader."""
+"""Helpers for child processes: the ranks, and the workers of `prepare` and of the data loader."""
 
 import multiprocessing
 import os
@@ -11,7 +11,7 @@ from types import ModuleType
 
 @contextmanager
 def hidden_main_module() -> Iterator[None]:
-    """A spawned process would first run the caller's script again, unless that has an `if __name__` guard."""
+    """Hide `__main__`, or spawned processes would rerun a caller's script that has no `if __name__` guard."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield
@@ -20,7 +20,7 @@ def hidden_main_module() -> Iterator[None]:
 
 
 def end_with_the_parent() -> None:
-    """Without this, a worker would wait for ever for a parent that was killed."""
+    """Make this worker exit when its parent does. It would otherwise wait forever for a parent that was killed."""
     threading.Thread(target=_exit_after_the_parent, daemon=True).start()
 
 

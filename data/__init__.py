@@ -1,1 +1,1 @@
-"""Text to token shards, and shards to masked, packed batches."""
+"""Turn text into token shards, and shards into masked, packed batches."""

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from ..common.errors import UserError
 
 _CHINESE_RANGES = ((0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF))
-CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CHINESE_RANGES)  # for a regular expression's [...]
+CHINESE = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CHINESE_RANGES)  # goes inside a regex's [...]
 
 
 def is_chinese(text: str) -> NDArray[np.bool_]:
-    """For each character."""
+    """Return one flag for each character of the text."""
     codes = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
     return np.logical_or.reduce([(first <= codes) & (codes <= last) for first, last in _CHINESE_RANGES])  # type: ignore[no-any-return]
 
@@ -22,4 +22,4 @@ def chinese_extra(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise UserError(f"This needs {name}, of the Chinese extra. Run: pip install opencc rjieba") from error
+        raise UserError(f"Chinese support needs the package {name}. Run: pip install opencc rjieba") from error

@@ -13,8 +13,8 @@ from ..common.files import checksum
 from .manifest import FORMAT_VERSION, MANIFEST, SPLITS, TOKENIZER, Manifest, SplitName
 from .settings import DataSettings
 
-NOTABLY_CHINESE = 0.02  # a share of the characters
-_WAY_OUT = "Copy the corpus again, or rebuild it with `bertforge prepare`."
+CHINESE_THRESHOLD = 0.02  # a corpus counts as Chinese above this fraction of Chinese characters
+_HOW_TO_FIX = "Copy the corpus again, or rebuild it with `bertforge prepare`."
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Corpus:
 
         if not manifest.splits["train"]:
             raise UserError(f"The corpus {self.path} has nothing to train on. Prepare it with a smaller --held-out.")
-        chinese = manifest.chinese_share > NOTABLY_CHINESE
+        chinese = manifest.chinese_share > CHINESE_THRESHOLD
         if settings.masking != "token" and chinese and not manifest.chinese_words:
             raise lacks(f"Chinese words, so data.masking={settings.masking} would not find them", "--chinese-words")
         if settings.pair_task == "none":
@@ -52,23 +52,23 @@ class Corpus:
         ):
             raise UserError(
                 f"data.pair_task={settings.pair_task} needs several documents of several sentences, and {self.path} "
-                f"has {manifest.sentences:,} sentences in {manifest.documents:,}. If its text has a sentence on each "
-                "line, prepare it with --text-unit block. Or set data.pair_task=none."
+                f"has {manifest.sentences:,} sentences in {manifest.documents:,} documents. If its text has one "
+                "sentence per line, prepare it with --text-unit block. Or set data.pair_task=none."
             )
 
     def verify(self, checksum_bytes: float = float("inf"), splits: Iterable[SplitName] = SPLITS) -> None:
-        """Check every shard's size, and the checksums of as many as fit in `checksum_bytes`."""
+        """Check every shard's size, and the checksums of as many shards as fit in `checksum_bytes`."""
         expected = {self.tokenizer_dir / name: digest for name, digest in self.manifest.tokenizer_files.items()}
         for shard in (shard for split in splits for shard in self.manifest.splits[split]):
             path = self.path / shard.file
             if not path.is_file() or path.stat().st_size != shard.bytes:
-                raise UserError(f"{path} is missing or has the wrong size. {_WAY_OUT}")
+                raise UserError(f"{path} is missing or has the wrong size. {_HOW_TO_FIX}")
             checksum_bytes -= shard.bytes
             if checksum_bytes >= 0:
                 expected[path] = shard.sha256
         for path, digest in expected.items():
             if not path.is_file() or checksum(path) != digest:
-                raise UserError(f"{path} is missing or does not match its checksum. {_WAY_OUT}")
+                raise UserError(f"{path} is missing or does not match its checksum. {_HOW_TO_FIX}")
 
 
 class _Versioned(BaseModel):
@@ -87,7 +87,7 @@ def open_corpus(path: Path) -> Corpus:
             )
         return Corpus(path, Manifest.model_validate_json(content))
     except ValueError as error:
-        raise UserError(f"{path / MANIFEST} is damaged or is not a bertforge manifest. {_WAY_OUT}") from error
+        raise UserError(f"{path / MANIFEST} is damaged or is not a bertforge manifest. {_HOW_TO_FIX}") from error
 
 
 def _not_a_corpus(path: Path) -> str:

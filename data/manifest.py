@@ -1,4 +1,4 @@
-"""What manifest.json says about a corpus."""
+"""The schema of manifest.json, which describes a prepared corpus."""
 
 import hashlib
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Vocabulary(BaseModel, frozen=True):
     cleaning: Cleaning = NO_CLEANING
 
 
-@dataclass(frozen=True, slots=True)  # a fifth of a model's memory, and there may be 100,000
+@dataclass(frozen=True, slots=True)  # uses a fifth of the memory of a pydantic model; there may be 100,000 shards
 class Shard:
     file: str
     documents: int
@@ -38,7 +38,7 @@ class Shard:
 
 
 class Dropped(BaseModel, frozen=True):
-    """Documents of the input that are not in the corpus."""
+    """Counts of the input documents that were left out of the corpus."""
 
     empty: int = 0
     duplicate: int = 0
@@ -53,12 +53,12 @@ class Manifest(BaseModel, frozen=True):
     tokens: int
     unknown_tokens: int
     unknown_examples: list[str] = []
-    chinese_share: float = 0  # of the characters, estimated
+    chinese_share: float = 0  # the estimated fraction of characters that are Chinese
     chinese_words: bool = False  # whether the shards mark word starts
-    sentences: int = 0  # none if the shards do not mark their starts
+    sentences: int = 0  # 0 if the shards do not mark sentence starts
     unigram_entropy: float
     tokenizer: Vocabulary
-    tokenizer_files: dict[str, str]  # name to SHA-256
+    tokenizer_files: dict[str, str]  # the SHA-256 of each file, by name
     splits: dict[SplitName, list[Shard]]
 
     def count_tokens(self, split: SplitName) -> int:
@@ -69,6 +69,6 @@ class Manifest(BaseModel, frozen=True):
 
     @property
     def fingerprint(self) -> str:
-        """Names the content, so a corpus may be moved or copied under a run."""
+        """A hash of the shards' content, so that a run can resume after its corpus was moved or copied."""
         content = [(name, [shard.sha256 for shard in shards]) for name, shards in sorted(self.splits.items())]
         return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -21,7 +21,7 @@ PART_CHARACTERS = 2**23
 
 @dataclass(frozen=True)
 class Source:
-    """Files, folders, patterns or Hub data sets, and how to find the documents in them."""
+    """The input files, folders, glob patterns or Hub data sets, and how to find the documents in them."""
 
     inputs: tuple[Path | str, ...]
     text_field: str | None = None
@@ -43,7 +43,7 @@ Inputs = str | Path | Sequence[str | Path] | Source
 
 @dataclass(frozen=True)
 class Preparation:
-    """What a corpus stores besides its tokens, and how it is cut up."""
+    """Options of `prepare`: the held-out split, which boundaries to mark, and the sizes of shards and parts."""
 
     held_out_fraction: float = HELD_OUT_FRACTION
     sentences: bool = False
@@ -53,7 +53,7 @@ class Preparation:
 
 
 class DataSettings(BaseModel, extra="forbid", frozen=True):
-    corpus: Path = Path("corpus")  # or several, as in wiki:3,books:1
+    corpus: Path = Path("corpus")  # one folder, or a weighted mixture such as wiki:3,books:1
     seq_len: int = Field(128, ge=8)
     mask_rate: float = Field(0.3, gt=0, lt=1)
     final_mask_rate: float | None = Field(None, gt=0, lt=1)

@@ -1,4 +1,4 @@
-"""A shard is an Arrow IPC stream of one record batch, with a row for each whole document."""
+"""Write and memory-map shards. A shard is an Arrow IPC stream of one record batch, with one row per document."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,49 +11,42 @@ from ..common.files import checksum
 from .manifest import Shard
 from .tokenizer.words import Flags
 
-# The last two are optional, and have a flag for each token.
+# The columns of a shard. The last two are optional, and hold one flag per token.
 TOKENS, WORD_STARTS, SENTENCE_STARTS = "input_ids", "word_starts", "sentence_starts"
 
 Tokens = NDArray[np.unsignedinteger[Any]]
 
 
 class ShardWriter:
-    """Where shards end depends on the documents alone, and not on the batches that they come in."""
+    """Writes one split. Shard boundaries depend only on the documents, not on how they are batched into `add`."""
 
     def __init__(self, folder: Path, split: str, shard_tokens: int) -> None:
         self._folder, self._split, self._shard_tokens = folder, split, shard_tokens
         self._shards: list[Shard] = []
-        self._held: list[pa.RecordBatch] = []
+        self._pending: list[pa.RecordBatch] = []
         self._tokens = 0
 
     def add(self, documents: pa.RecordBatch) -> None:
         while documents.num_rows:
             totals = self._tokens + np.cumsum(lengths(documents))
             count = min(int(np.searchsorted(totals, self._shard_tokens)) + 1, len(totals))
-            self._held.append(documents[:count])
+            self._pending.append(documents[:count])
             self._tokens, documents = int(totals[count - 1]), documents[count:]
             if self._tokens >= self._shard_tokens:
                 self._flush()
 
     def finish(self) -> list[Shard]:
-        if self._held:
+        if self._pending:
             self._flush()
         return self._shards
 
     def _flush(self) -> None:
-        batch = pa.concat_batches(self._held)
+        batch = pa.concat_batches(self._pending)
         path = self._folder / f"{self._split}-{len(self._shards):05d}.arrow"
         write_batch(path, batch)
-        self._shards.append(
-            Shard(
-                file=path.name,
-                documents=batch.num_rows,
-                tokens=self._tokens,
-                bytes=path.stat().st_size,
-                sha256=checksum(path),
-            )
-        )
-        self._held, self._tokens = [], 0
+        size, digest = path.stat().st_size, checksum(path)
+        self._shards.append(Shard(path.name, documents=batch.num_rows, tokens=self._tokens, bytes=size, sha256=digest))
+        self._pending, self._tokens = [], 0
 
 
 def write_batch(path: Path, batch: pa.RecordBatch) -> None:
@@ -62,7 +55,7 @@ def write_batch(path: Path, batch: pa.RecordBatch) -> None:
 
 
 def map_batch(path: Path) -> pa.RecordBatch:
-    """Pages are read only when touched, and no file stays open."""
+    """Memory-map a record batch. Pages are read only when touched, and no file stays open."""
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_stream(file).read_next_batch()
 
@@ -74,8 +67,8 @@ def lengths(documents: pa.RecordBatch) -> NDArray[np.int64]:
 
 class MappedShard(NamedTuple):
     tokens: Tokens
-    offsets: NDArray[np.int32]  # where each document starts in the tokens, and where the last ends
-    bits: dict[str, NDArray[np.uint8]]
+    offsets: NDArray[np.int32]  # the index in `tokens` at which each document starts, then the end of the last one
+    bits: dict[str, NDArray[np.uint8]]  # the flag columns by name, packed eight flags to a byte
 
     def flags(self, column: str, begin: int, end: int) -> Flags:
         skipped = begin % 8

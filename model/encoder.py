@@ -1,4 +1,4 @@
-"""One encoder for every architecture."""
+"""The transformer encoder. One implementation serves every architecture."""
 
 from functools import partial
 from typing import cast
@@ -9,11 +9,11 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from .attention import Attention, View, make_view, pick
-from .cpu_ops import Dropout, Norm, Table
+from .cpu_ops import Dropout, EmbeddingTable, Norm
 from .flash import Sequences
 from .settings import Checkpointing, ModelSettings
 
-VOCAB_MULTIPLE = 64  # matrix products are fastest on such sizes
+VOCAB_MULTIPLE = 64  # the vocabulary is padded to a multiple of this, for faster matrix products
 
 _keep_linear_outputs = partial(
     create_selective_checkpoint_contexts, [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
@@ -24,10 +24,10 @@ class Embeddings(nn.Module):
     def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
         super().__init__()
         self.learned_positions, self.position_offset = not settings.modern, settings.position_offset
-        self.tokens = Table(vocab_size + -vocab_size % VOCAB_MULTIPLE, settings.hidden)
+        self.tokens = EmbeddingTable(vocab_size + -vocab_size % VOCAB_MULTIPLE, settings.hidden)
         if self.learned_positions:
-            self.positions = Table(settings.position_offset + settings.max_positions, settings.hidden)
-            self.segments = Table(settings.segments, settings.hidden)
+            self.positions = EmbeddingTable(settings.position_offset + settings.max_positions, settings.hidden)
+            self.segments = EmbeddingTable(settings.segments, settings.hidden)
         self.norm = nn.Identity() if settings.arch == "preln" else Norm(settings)
         self.dropout = Dropout(settings.dropout)
 
@@ -45,7 +45,7 @@ class FeedForward(nn.Module):
         self.gated = settings.modern
         width = settings.intermediate
         self.up = nn.Linear(settings.hidden, 2 * width if self.gated else width, bias=not settings.modern)
-        # Each architecture drops out where its stock twin does.
+        # Each architecture applies dropout where its `transformers` class does.
         self.inner_dropout = Dropout(settings.dropout if self.gated else 0.0)
         self.down = nn.Linear(width, settings.hidden, bias=not settings.modern)
         self.outer_dropout = Dropout(0.0 if self.gated else settings.dropout)
@@ -64,7 +64,7 @@ class Layer(nn.Module):
     def __init__(self, settings: ModelSettings, index: int) -> None:
         super().__init__()
         self.pre_norm = settings.pre_norm
-        # In `modern`, the embedding norm has just done this one's work.
+        # In `modern`, the first layer's input has just passed through the embedding norm.
         self.attention_norm = nn.Identity() if settings.modern and index == 0 else Norm(settings)
         self.attention = Attention(settings)
         self.dropout = Dropout(settings.dropout)
@@ -72,19 +72,17 @@ class Layer(nn.Module):
         self.feed_forward = FeedForward(settings)
 
     def forward(self, x: Tensor, view: View, indices: Tensor | None, checkpointing: Checkpointing) -> Tensor:
-        # The reentrant kind fires a parameter's hook twice, and ZeRO has lost gradients that way.
+        # Reentrant checkpointing fires a parameter's hook twice, which has made ZeRO lose gradients.
         if checkpointing == "full":
             return cast(Tensor, checkpoint(self._compute, x, view, indices, use_reentrant=False))
         if checkpointing == "selective":
-            return cast(
-                Tensor,
-                checkpoint(self._compute, x, view, indices, use_reentrant=False, context_fn=_keep_linear_outputs),
-            )
+            output = checkpoint(self._compute, x, view, indices, use_reentrant=False, context_fn=_keep_linear_outputs)
+            return cast(Tensor, output)
         return self._compute(x, view, indices)
 
     def _compute(self, x: Tensor, view: View, indices: Tensor | None) -> Tensor:
         if self.pre_norm:
-            # Nothing bounds this stream: ModernBERT-base's reaches 40,000, and fp16 ends at 65,504.
+            # The residual stream is unbounded: ModernBERT-base's reaches 40,000, and fp16 overflows at 65,504.
             residual = pick(x.float() if x.dtype == torch.float16 else x, indices)
             x = residual + self.dropout(self.attention(self.attention_norm(x), view, indices))
             return cast(Tensor, x + self.feed_forward(self.feed_forward_norm(x)))
@@ -109,10 +107,10 @@ class Encoder(nn.Module):
         indices: Tensor | None = None,
         sequences: Sequences | None = None,
     ) -> Tensor:
-        """Inputs are [rows, seq_len], and a position of 0 starts a new sequence.
+        """Encode packed sequences. The inputs are [rows, seq_len], and a position of 0 starts a new sequence.
 
-        With `places` [rows, slots], the last layer computes and returns only those. With `sequences`, attention is
-        FlashAttention.
+        If `indices` [rows, slots] is given, the last layer computes and returns only those tokens. If `sequences` is
+        given, attention uses FlashAttention.
         """
         x = self.embeddings(input_ids, positions, segments)  # [rows, seq_len, hidden]
         locality = [self.settings.is_local(index) for index in range(len(self.layers))]

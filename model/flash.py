@@ -1,8 +1,8 @@
-"""Variable-length FlashAttention over packed rows, with the kernel that every CUDA build of torch contains.
+"""Variable-length FlashAttention over packed sequences, using the kernel that ships in every CUDA build of torch.
 
-torch's public `varlen_attn` has no dropout, and in 2.10 no window, so this calls the operator beneath it.
-The kernel wants one cumulative length for each sequence, and their number changes from batch to batch. So the
-compiler sees a list padded to a fixed size, and a custom operator cuts it to the true count.
+torch's public `varlen_attn` has no dropout, and in 2.10 no sliding window, so this calls the underlying operator.
+The kernel takes one cumulative length per sequence, and the number of sequences changes from batch to batch. The
+compiler is therefore given a list padded to a fixed size, and a custom operator trims it to the true count.
 """
 
 from typing import Any, NamedTuple, cast
@@ -11,25 +11,25 @@ import torch
 from torch import Tensor
 
 NO_WINDOW = -1
-_LARGEST_HEAD = 192  # beyond this, the backward kernel needs more shared memory than most GPUs have
+_MAX_HEAD_SIZE = 192  # beyond this, the backward kernel needs more shared memory than most GPUs have
 
 
 class Sequences(NamedTuple):
-    """Where the sequences of a micro-batch lie, with its rows laid end to end."""
+    """The sequence boundaries of a micro-batch, with its rows laid end to end."""
 
-    starts: Tensor  # [tokens + 1], int32: each sequence's first token, and then the number of tokens, repeated
-    number: Tensor  # of sequences. It stays on the host, so that reading it never waits for the GPU
+    starts: Tensor  # [tokens + 1], int32: the index of each sequence's first token, padded with the number of tokens
+    number: Tensor  # the number of sequences, kept on the host so that reading it never waits for the GPU
 
 
 def supports_flash(capability: tuple[int, int], dtype: torch.dtype, head_size: int) -> bool:
-    return capability >= (8, 0) and dtype != torch.float32 and head_size % 8 == 0 and head_size <= _LARGEST_HEAD
+    return capability >= (8, 0) and dtype != torch.float32 and head_size % 8 == 0 and head_size <= _MAX_HEAD_SIZE
 
 
 def find_sequences(positions: Tensor, device: torch.device) -> Sequences:
-    """From positions [rows, seq_len] on the host.
+    """Find the sequence boundaries from `positions` [rows, seq_len], which must be on the host.
 
-    Padding must be in a sequence too, or the kernel leaves its gradient uninitialised. Its tokens, each of which has
-    position 0, are joined into one, because the backward kernel takes the memory of 128 tokens for every sequence.
+    Padding must belong to a sequence too, or the kernel leaves its gradient uninitialised. Adjacent padding tokens (all
+    at position 0) are merged into one sequence, because the backward kernel allocates 128 tokens' memory per sequence.
     """
     is_first = positions == 0
     is_padding = is_first & is_first.roll(-1, dims=1)
@@ -43,23 +43,23 @@ def find_sequences(positions: Tensor, device: torch.device) -> Sequences:
 def flash_attention(
     query: Tensor, key: Tensor, value: Tensor, sequences: Sequences, radius: int, dropout: float
 ) -> Tensor:
-    """All are [rows, seq_len, heads, head_size]. A token sees `radius` tokens on each side, unless it is NO_WINDOW."""
+    """Attend to `radius` tokens on each side, or to all with NO_WINDOW. Tensors are [rows, seq_len, heads, size]."""
     tokens = (x.flatten(0, 1) for x in (query, key, value))
-    mixed = _forward(*tokens, sequences.starts, sequences.number, query.shape[1], radius, dropout)[0]
-    return cast(Tensor, mixed.view(query.shape))
+    output = _forward(*tokens, sequences.starts, sequences.number, query.shape[1], radius, dropout)[0]
+    return cast(Tensor, output.view(query.shape))
 
 
-# The tag makes a compiled recomputation draw the same dropout again.
+# The tag makes a compiled recomputation reuse the same dropout mask.
 @torch.library.custom_op("bertforge::flash_forward", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
 def _forward(
     query: Tensor, key: Tensor, value: Tensor, starts: Tensor, number: Tensor, longest: int, radius: int, dropout: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, the scores' log-sum-exp, and the state of the dropout's generator."""
+    """Return the attention output, the log-sum-exp of the scores, and the rng state of the dropout."""
     lengths = starts[: int(number) + 1]
-    mixed, log_sum, random_state, *_ = torch.ops.aten._flash_attention_forward(
+    output, log_sum, random_state, *_ = torch.ops.aten._flash_attention_forward(
         query, key, value, lengths, lengths, longest, longest, dropout, False, False, **_window(radius)
     )
-    return mixed.contiguous(), log_sum, random_state
+    return output.contiguous(), log_sum, random_state
 
 
 @torch.library.custom_op("bertforge::flash_backward", mutates_args=())
@@ -90,16 +90,16 @@ def _backward_shapes(outer: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return tuple(outer.new_empty(outer.shape) for _ in range(3))
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     query, key, value, starts, number, *ctx.options = inputs
     ctx.save_for_backward(query, key, value, *output, starts, number)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, outer: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, grad_output: Tensor, *_: None) -> tuple[Tensor | None, ...]:
     *saved, number = ctx.saved_tensors
-    return *_backward(outer, saved, number, *ctx.options), None, None, None, None, None
+    return *_backward(grad_output, saved, number, *ctx.options), None, None, None, None, None
 
 
-_forward.register_autograd(_gradients, setup_context=_keep)
+_forward.register_autograd(_gradients, setup_context=_save_for_backward)

@@ -23,7 +23,7 @@ _REQUIRED_OF_MODERN = {
 
 
 class Unsupported(Exception):
-    """Its message completes "The model ..."."""
+    """A model that cannot be imported. The message completes the sentence "The model ..."."""
 
 
 def settings_of(config: PretrainedConfig, name: str) -> ModelSettings:
@@ -75,17 +75,17 @@ def _modern(config: Any) -> dict[str, Any]:
 
 
 def our_tensors(
-    stock: Mapping[str, Tensor], missing: Collection[str], names: Collection[str], arch: Arch
+    source: Mapping[str, Tensor], missing: Collection[str], names: Collection[str], arch: Arch
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """Those of `names` that the source has, and the heads that it lacks. A head is there whole, or not at all."""
-    lacking = {name: gone for name in names if (gone := [twin for twin in hf_names(name, arch) if twin in missing])}
-    absent = []
+    """Convert the source's tensors to our `names`, and list the heads it lacks. A partly present head is an error."""
+    lacking = {name: gone for name in names if (gone := [part for part in hf_names(name, arch) if part in missing])}
+    absent_heads = []
     for prefix in HEADS:
         if (own := [name for name in names if name.startswith(prefix)]) and all(name in lacking for name in own):
-            absent.append(prefix)
+            absent_heads.append(prefix)
             lacking = {name: gone for name, gone in lacking.items() if name not in own}
     if lacking:
         raise Unsupported(f"lacks {next(iter(lacking.values()))[0]} ({len(lacking)} tensors in all)")
-    present = (name for name in names if not name.startswith(tuple(absent)))
-    tensors = {name: torch.cat([stock[twin] for twin in hf_names(name, arch)]) for name in present}
-    return tensors, [HEADS[prefix] for prefix in absent]
+    present = (name for name in names if not name.startswith(tuple(absent_heads)))
+    tensors = {name: torch.cat([source[part] for part in hf_names(name, arch)]) for name in present}
+    return tensors, [HEADS[prefix] for prefix in absent_heads]

@@ -29,13 +29,13 @@ class MaskedTokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocab_size))
 
     def forward(self, x: Tensor, token_embeddings: Tensor) -> Tensor:
-        # The rows that pad the vocabulary get no probability, and so no gradient.
+        # The ids that pad the vocabulary get zero probability, and so no gradient.
         bias = F.pad(self.bias, (0, len(token_embeddings) - len(self.bias)), value=float("-inf"))
         return F.linear(self.norm(F.gelu(self.dense(x))), token_embeddings, bias)
 
 
 class PairHead(nn.Module):
-    """From the hidden states of [CLS] tokens to two logits; class 0 means "is next"."""
+    """Maps the hidden state of each [CLS] token to two logits; class 0 means "is next"."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class PretrainingModel(nn.Module):
         pair_places: Tensor | None = None,
         sequences: Sequences | None = None,
     ) -> Logits:
-        """At the places `targets` [rows, slots] and `pair_places` [rows, pair slots] only."""
+        """Compute logits only at the indices `targets` [rows, slots] and `pair_places` [rows, pair slots]."""
         if self.pair is None or pair_places is None or not pair_places.numel():
             return Logits(self.token_logits(self.encoder(input_ids, positions, segments, targets, sequences)), None)
         hidden = self.encoder(input_ids, positions, segments, torch.cat((targets, pair_places), dim=1), sequences)
@@ -75,15 +75,16 @@ class PretrainingModel(nn.Module):
         return cast(Tensor, self.mlm(hidden, self.encoder.embeddings.tokens.weight))
 
     def count_parameters(self) -> int:
-        """Without the vocabulary's padding, as the exported model has them."""
+        """Count the parameters as the exported model has them, without the vocabulary's padding."""
         padding = self.encoder.embeddings.tokens.weight[self.vocab_size :]
         return sum(parameter.numel() for parameter in self.parameters()) - padding.numel()
 
     def training_flops(self, seq_len: int, mask_rate: float) -> float:
-        """Matrix arithmetic for one token, forward and backward, without recomputation or keys out of reach."""
+        """Count matmul FLOPs per token, forward and backward, without recomputation or keys outside a local window."""
         hidden, layers = self.settings.hidden, self.settings.layers
         layer = sum(weight.numel() for weight in self.encoder.layers[0].parameters() if weight.ndim == 2)
-        at_targets_only = layer - 3 * hidden**2 + hidden * (hidden + self.vocab_size)  # the last layer's end, the head
+        # The head, and all of the last layer except its QKV projection, run only at the masked tokens.
+        at_targets_only = layer - 3 * hidden**2 + hidden * (hidden + self.vocab_size)
         keys = sum(
             min(seq_len, 2 * LOCAL_RADIUS) if self.settings.is_local(index) else seq_len for index in range(layers)
         )

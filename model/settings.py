@@ -1,4 +1,4 @@
-"""The encoder's shape, and the switches that make it one architecture or another."""
+"""The encoder's shape, and the settings that select its architecture."""
 
 from typing import Literal, Self
 
@@ -10,7 +10,7 @@ Checkpointing = Literal["none", "selective", "full"]
 
 LOCAL_RADIUS = 64
 GLOBAL_EVERY = 3
-MOST_POSITIONS = 65_536
+MAX_POSITIONS = 65_536
 
 
 class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -20,7 +20,7 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     hidden: int = Field(768, ge=2, le=16_384)
     heads: int = Field(12, ge=1)
     intermediate: int = Field(2_048, ge=1, le=65_536)
-    max_positions: int = Field(512, ge=8, le=MOST_POSITIONS)
+    max_positions: int = Field(512, ge=8, le=MAX_POSITIONS)
     dropout: float = Field(0.0, ge=0, lt=1)
     extension: Extension = "keep"
     rope_base: float = Field(160_000.0, gt=1)
@@ -53,7 +53,7 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
 
     @property
     def modern(self) -> bool:
-        """Rotary positions, GeGLU and local attention; no biases, segments or pair head."""
+        """ModernBERT has rotary positions, GeGLU and local attention, and no biases, segments or pair head."""
         return self.arch == "modern"
 
     @property

@@ -1,4 +1,4 @@
-"""Each architecture's twin in stock `transformers`."""
+"""Convert our models to the `transformers` class of their architecture."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ TOKENS = "encoder.embeddings.tokens.weight"
 POSITIONS = "encoder.embeddings.positions.weight"
 OUTPUT_BIAS = "mlm.bias"
 
-# Our module to the twin's. {} is a layer's number; a fused module has several.
+# These map our module names to those of `transformers`. {} is a layer number; a fused module maps to several.
 _BERT_FAMILY = {
     "encoder.embeddings.tokens": "bert.embeddings.word_embeddings",
     "encoder.embeddings.positions": "bert.embeddings.position_embeddings",
@@ -83,27 +83,27 @@ def hf_class(arch: Arch) -> Any:
 
 
 def hf_names(name: str, arch: Arch) -> list[str]:
-    """The twin's tensors that, one after another, make up one of ours."""
+    """Name the `transformers` tensors that are concatenated to form one of ours."""
     module, _, kind = name.rpartition(".")
-    twins = _MODULES[arch][re.sub(r"\d+", "{}", module)].split()
-    return [twin.format(*re.findall(r"\d+", module)) + f".{kind}" for twin in twins]
+    templates = _MODULES[arch][re.sub(r"\d+", "{}", module)].split()
+    return [template.format(*re.findall(r"\d+", module)) + f".{kind}" for template in templates]
 
 
 def hf_tensors(tensors: Mapping[str, Tensor], arch: Arch, vocab_size: int) -> dict[str, Tensor]:
-    """Our weights, or their gradients, under the twin's names and without the vocabulary's padding."""
+    """Rename our weights, or their gradients, for `transformers`, and drop the vocabulary's padding."""
     renamed: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if name == TOKENS:
             tensor = tensor[:vocab_size]
-        twins = hf_names(name, arch)
-        renamed |= {twin: part.clone() for twin, part in zip(twins, tensor.chunk(len(twins)), strict=True)}
+        names = hf_names(name, arch)
+        renamed |= {hf_name: part.clone() for hf_name, part in zip(names, tensor.chunk(len(names)), strict=True)}
     return renamed
 
 
 def to_hf_model(
     settings: ModelSettings, weights: Mapping[str, Tensor], *, pad: int, cls: int, sep: int
 ) -> transformers.PreTrainedModel:
-    """The twin holding `weights`, in fp32 and in evaluation mode."""
+    """Build the `transformers` model that holds `weights`, in fp32 and in evaluation mode."""
     vocab_size = len(weights[OUTPUT_BIAS])
     config = hf_class(settings.arch).config_class(
         vocab_size=vocab_size,
@@ -116,12 +116,12 @@ def to_hf_model(
         **(_modern_config(settings, cls, sep) if settings.modern else _bert_config(settings)),
         **({} if settings.has_pair_head else {"bos_token_id": cls, "eos_token_id": sep}),
     )
-    twin: transformers.PreTrainedModel = hf_class(settings.arch)(config)
+    model: transformers.PreTrainedModel = hf_class(settings.arch)(config)
     tensors = hf_tensors(weights, settings.arch, vocab_size)
-    tensors |= {tied: tensors[source] for tied, source in twin.all_tied_weights_keys.items()}
-    twin.load_state_dict(tensors)
-    twin.eval()
-    return twin
+    tensors |= {tied: tensors[source] for tied, source in model.all_tied_weights_keys.items()}
+    model.load_state_dict(tensors)
+    model.eval()
+    return model
 
 
 def layer_types(settings: ModelSettings) -> list[str]:
@@ -140,7 +140,7 @@ def _bert_config(settings: ModelSettings) -> dict[str, Any]:
 def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any]:
     return {
         "norm_eps": settings.eps,
-        "classifier_pooling": "mean",  # no objective here trains [CLS] to sum up its sequence
+        "classifier_pooling": "mean",  # no objective here trains [CLS] to summarise its sequence
         "embedding_dropout": settings.dropout,
         "attention_dropout": settings.dropout,
         "mlp_dropout": settings.dropout,
@@ -150,7 +150,7 @@ def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any
             "full_attention": {"rope_type": "default", "rope_theta": settings.rope_base},
             "sliding_attention": {"rope_type": "default", "rope_theta": settings.local_rope_base},
         },
-        # The defaults are ids in a 50k vocabulary.
+        # The default ids assume ModernBERT's 50k vocabulary.
         "cls_token_id": cls,
         "sep_token_id": sep,
     }

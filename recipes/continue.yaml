@@ -1,4 +1,4 @@
-# Go on pretraining an existing model on your own text. Its shape and dropout follow from it. See docs/adapting.md.
+# Continue pretraining an existing model on your own text. The shape and dropout are that model's. See docs/adapting.md.
 model:
   init_from: ???
 data:

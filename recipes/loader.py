@@ -13,7 +13,7 @@ from ..common.errors import UserError, suggestion
 from ..common.settings import Overrides, flatten, parse_overrides, require_known, validate_sections
 from ..data.settings import DataSettings
 from ..data.stream.mixture import open_mixture, parse_mixture
-from ..model.settings import MOST_POSITIONS
+from ..model.settings import MAX_POSITIONS
 from ..train.settings import Settings
 
 MAX_RECIPE_BYTES = 100_000
@@ -36,7 +36,7 @@ def setting_names() -> list[str]:
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
-    """[RECIPE] [section.key=value ...]"""
+    """Split `[RECIPE] [section.key=value ...]` into the recipe and the overrides."""
     if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
         return arguments[0], list(arguments[1:])
     return None, list(arguments)
@@ -44,7 +44,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
 
 def load_settings(recipe: str, overrides: Overrides) -> Settings:
     changes = parse_overrides(overrides)
-    values = _overridden(_read_recipe(recipe), changes)
+    values = _apply_overrides(_read_recipe(recipe), changes)
     require_known(values, setting_names(), "pretrain")
     for name, value in values.items():
         if value == _REQUIRED:
@@ -56,14 +56,14 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
     tokens, epochs = values.pop("train.tokens", None), values.pop("train.epochs", None)
     if epochs is not None and values.get("run.from"):
         raise UserError(
-            "A branch goes on counting its source's steps, so train.epochs would not be its own. Give train.steps, "
-            "or start anew from those weights with model.init_from instead of run.from."
+            "A branch continues its source run's step count, so the epochs in train.epochs would not be its own. "
+            "Give train.steps, or start a new run from those weights with model.init_from instead of run.from."
         )
     corpora = parse_mixture(Path(str(values.get("data.corpus", DataSettings().corpus))))
     corpus_name = "+".join(path.absolute().name for path, _ in corpora)[:100]
     values.setdefault("run.dir", Path("runs", f"{Path(recipe).stem}-{corpus_name}"))
     if values.get("model.init_from"):
-        values |= _following_the_source(values, changes)
+        values |= _inherited_from_source(values, changes)
     settings = validate_sections(Settings, values)
     if tokens is None and epochs is None:
         return settings
@@ -71,21 +71,21 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
     return validate_sections(Settings, values | {"train.steps": settings.steps_for(budget)})
 
 
-def _overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A budget replaces the recipe's in any unit. A length or a batch holds for the later phases too."""
+def _apply_overrides(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Apply overrides. Steps, tokens and epochs replace each other; a seq_len or batch size applies to every phase."""
     replaced = set(_BUDGETS) if _BUDGETS & changes.keys() else set()
     for name in {"data.seq_len", "train.global_batch"} & changes.keys():
         replaced |= {f"{phase}.{name.split('.')[1]}" for phase in _LATER_PHASES}
     return {name: value for name, value in values.items() if name not in replaced} | changes
 
 
-def _following_the_source(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _inherited_from_source(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     from ..hub.inherit import inherited_settings  # imports torch
 
-    # The model's own section cannot be judged yet, and must not get in the way of the others.
+    # The model section cannot be validated until the source model is read, so validate the rest with a placeholder.
     others = {name: value for name, value in values.items() if not name.startswith("model.")}
-    stand_in = {"model.init_from": "source", "model.arch": "bert", "model.max_positions": MOST_POSITIONS}
-    planned = validate_sections(Settings, others | stand_in)
+    placeholder = {"model.init_from": "source", "model.arch": "bert", "model.max_positions": MAX_POSITIONS}
+    planned = validate_sections(Settings, others | placeholder)
     given = {name.removeprefix("model."): value for name, value in values.items() if name.startswith("model.")}
     typed = {name.removeprefix("model.") for name in changes if name.startswith("model.")}
     return {f"model.{key}": value for key, value in inherited_settings(planned, given, typed).items()}
@@ -96,8 +96,8 @@ def _epoch_tokens(value: object, settings: Settings) -> int:
         raise UserError(f"train.epochs={str(value)[:80]} is not a number above 0, such as 3 or 0.5.")
     manifests = [corpus.manifest for corpus in open_mixture(settings.data.corpus).corpora]
     # Each document also takes a [CLS] and a [SEP].
-    once = sum(manifest.count_tokens("train") + 2 * manifest.count_documents("train") for manifest in manifests)
-    return max(1, round(float(str(value)) * once))
+    per_epoch = sum(manifest.count_tokens("train") + 2 * manifest.count_documents("train") for manifest in manifests)
+    return max(1, round(float(str(value)) * per_epoch))
 
 
 def _token_count(value: object) -> int:
@@ -108,8 +108,8 @@ def _token_count(value: object) -> int:
     return count
 
 
-class _NoRepeats(yaml.SafeLoader):
-    """YAML lets a second `train:` silently replace the first."""
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Rejects duplicate keys. Plain YAML lets a second `train:` silently replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -121,7 +121,7 @@ class _NoRepeats(yaml.SafeLoader):
 
 
 def _read_recipe(recipe: str) -> dict[str, Any]:
-    """Its values by their full names."""
+    """Read a shipped recipe or a YAML file into a flat dict whose keys are section.key."""
     shipped = shipped_recipes()
     source = files("bertforge.recipes") / f"{recipe}.yaml" if recipe in shipped else Path(recipe)
     if not source.is_file():
@@ -134,7 +134,7 @@ def _read_recipe(recipe: str) -> dict[str, Any]:
     if len(text) > MAX_RECIPE_BYTES:
         raise UserError(f"{recipe} is too large to be a recipe. A corpus is named with data.corpus=DIR.")
     try:
-        sections = yaml.load(text, _NoRepeats)
+        sections = yaml.load(text, _UniqueKeyLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UserError(f"{recipe} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(sections, dict):

@@ -1,6 +1,6 @@
-"""The bertforge command, printing what this node's network interface sends in steps of 1, 4 and 16 micro-batches.
+"""Run the bertforge command, and print the bytes that this node sends in steps of 1, 4 and 16 micro-batches.
 
-With ONE_LEVEL set, the exchange takes no notice of nodes. INFINIBAND names a folder to read instead of the kernel's.
+With ONE_LEVEL set, the gradient exchange ignores node boundaries. INFINIBAND names a folder that replaces the kernel's.
 """
 
 import os
@@ -18,7 +18,7 @@ accumulate, counts = Engine.accumulate, {}
 
 def counting(engine, batch, step):
     engine.exchange.finish()
-    engine.ranks.sum(0)  # all have what was sent in the step before
+    engine.ranks.sum(0)  # a barrier, so that everything sent in the previous step has arrived
     counts[step] = int(Path("/proc/net/dev").read_text().partition("eth0:")[2].split()[8])
     engine.ranks.sum(0)
     if step - 1 in MICRO_BATCHES:

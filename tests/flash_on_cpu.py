@@ -18,14 +18,14 @@ def _probabilities(query, key, lengths, longest, window_size_left, window_size_r
         assert 0 < stop - start <= longest
         tokens = slice(start, stop)
         ahead = torch.arange(stop - start) - torch.arange(stop - start)[:, None]
-        hidden = (ahead < -window_size_left) & (window_size_left >= 0)
-        hidden |= (ahead > window_size_right) & (window_size_right >= 0)
+        masked = (ahead < -window_size_left) & (window_size_left >= 0)
+        masked |= (ahead > window_size_right) & (window_size_right >= 0)
         scores = torch.einsum("qhd,khd->hqk", query[tokens].float(), key[tokens].float()) / query.shape[2] ** 0.5
-        yield tokens, scores.masked_fill(hidden, -torch.inf).softmax(dim=2)
+        yield tokens, scores.masked_fill(masked, -torch.inf).softmax(dim=2)
 
 
-def _kept(probabilities, dropout, state, tokens):
-    """The factors of the dropout, which the generator's state decides."""
+def _dropout_mask(probabilities, dropout, state, tokens):
+    """Return the dropout mask, scaled by 1 / (1 - dropout), that the rng state determines."""
     generator = torch.Generator().manual_seed(state[0].item() + tokens.start)
     return (torch.rand(probabilities.shape, generator=generator) >= dropout) / (1 - dropout)
 
@@ -33,26 +33,26 @@ def _kept(probabilities, dropout, state, tokens):
 def _forward(query, key, value, lengths, _, longest, __, dropout, causal, debug, **window):
     assert not causal
     calls.append((lengths.tolist(), dropout))
-    mixed = torch.full_like(query, torch.nan)
+    output = torch.full_like(query, torch.nan)
     state = (torch.randint(2**31, (2,)) if dropout else torch.zeros(2)).to(torch.uint64)
     for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
-        kept = _kept(probabilities, dropout, state, tokens)
-        mixed[tokens] = torch.einsum("hqk,khd->qhd", probabilities * kept, value[tokens].float())
-    return mixed, torch.zeros(query.shape[1], len(query)), state, state[0].clone(), torch.empty(0)
+        kept = _dropout_mask(probabilities, dropout, state, tokens)
+        output[tokens] = torch.einsum("hqk,khd->qhd", probabilities * kept, value[tokens].float())
+    return output, torch.zeros(query.shape[1], len(query)), state, state[0].clone(), torch.empty(0)
 
 
 def _backward(
-    outer, query, key, value, mixed, log_sum, lengths, _, longest, __, dropout, causal, state, unused, **window
+    grad, query, key, value, output, log_sum, lengths, _, longest, __, dropout, causal, state, unused, **window
 ):
-    to_query, to_key, to_value = (torch.full_like(query, torch.nan) for _ in range(3))
+    d_query, d_key, d_value = (torch.full_like(query, torch.nan) for _ in range(3))
     for tokens, probabilities in _probabilities(query, key, lengths, longest, **window):
-        to_mixed, kept = outer[tokens].float(), _kept(probabilities, dropout, state, tokens)
-        weighted = probabilities * kept * torch.einsum("qhd,khd->hqk", to_mixed, value[tokens].float())
-        to_scores = (weighted - probabilities * weighted.sum(dim=2, keepdim=True)) / query.shape[2] ** 0.5
-        to_query[tokens] = torch.einsum("hqk,khd->qhd", to_scores, key[tokens].float())
-        to_key[tokens] = torch.einsum("hqk,qhd->khd", to_scores, query[tokens].float())
-        to_value[tokens] = torch.einsum("hqk,qhd->khd", probabilities * kept, to_mixed)
-    return to_query, to_key, to_value
+        d_output, kept = grad[tokens].float(), _dropout_mask(probabilities, dropout, state, tokens)
+        weighted = probabilities * kept * torch.einsum("qhd,khd->hqk", d_output, value[tokens].float())
+        d_scores = (weighted - probabilities * weighted.sum(dim=2, keepdim=True)) / query.shape[2] ** 0.5
+        d_query[tokens] = torch.einsum("hqk,khd->qhd", d_scores, key[tokens].float())
+        d_key[tokens] = torch.einsum("hqk,qhd->khd", d_scores, query[tokens].float())
+        d_value[tokens] = torch.einsum("hqk,qhd->khd", probabilities * kept, d_output)
+    return d_query, d_key, d_value
 
 
 @cache
@@ -60,4 +60,4 @@ def register():
     library = torch.library.Library("aten", "IMPL")
     library.impl("_flash_attention_forward", _forward, "CPU")
     library.impl("_flash_attention_backward", _backward, "CPU")
-    return library  # the kernels last as long as it does
+    return library  # the kernels stay registered only while this object lives

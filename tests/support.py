@@ -1,4 +1,4 @@
-"""Small runs on real ranks, and ways to read what they leave."""
+"""Helpers that train small runs on real ranks and read their output."""
 
 import json
 import multiprocessing
@@ -35,7 +35,7 @@ SMALL = (
     "eval.every=4 eval.rows=10 log.every=1"
 )
 
-# Ranks are real processes, forked from one that has already paid for the imports. CUDA survives no fork.
+# Ranks are real processes, forked from one that has already done the imports. CUDA does not survive a fork.
 START = "spawn" if os.environ.get("DS_ACCELERATOR") == "cuda" else "forkserver"
 STALL_MINUTES = 15 if START == "spawn" else 2  # on a GPU, a rank compiles first
 multiprocessing.set_forkserver_preload(
@@ -85,7 +85,7 @@ def _rank(rank, work, count, folder, stall_minutes):
 
 
 def attempt(settings, ranks=1, faults=()):
-    """`bertforge pretrain`, after each rank has called every fault with its Ranks."""
+    """Run `bertforge pretrain`. Each rank first calls every function in `faults` with its Ranks."""
     return on_ranks(partial(_pretrain, settings, faults), ranks, min(STALL_MINUTES, settings.train.stall_minutes))
 
 
@@ -109,7 +109,7 @@ def refused(settings, ranks=1, faults=()):
 
 
 def during_step(step, action, rank=0):
-    """A fault: one rank calls action() in the middle of a step."""
+    """Return a fault that makes one rank call action() in the middle of a step."""
     return partial(_during_step, step, action, rank)
 
 
@@ -132,7 +132,7 @@ def signal_at(step, number=signal.SIGTERM, rank=0):
 
 
 def metrics(run_dir, field="loss"):
-    """{step: value}, after checking that no step appears twice."""
+    """Read one metric as {step: value}, and check that no step appears twice."""
     lines = [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
     pairs = [(line["step"], line[field]) for line in lines if field in line]
     assert len(dict(pairs)) == len(pairs)
@@ -140,7 +140,7 @@ def metrics(run_dir, field="loss"):
 
 
 def events(run_dir, tag):
-    """(step, value) of every record, as TensorBoard's own reader finds them and with nothing purged."""
+    """List (step, value) for every record with this tag, using TensorBoard's own reader without purging."""
     files = sorted(Path(run_dir, "tensorboard").iterdir())
     loaded = (event for path in files for event in LegacyEventFileLoader(str(path)).Load())
     return [(event.step, value) for event in loaded for value in event.summary.value if value.tag == tag]
@@ -184,7 +184,7 @@ def prepare(folder, texts, tokenizer, **options):
 
 
 def stored(corpus, split, column="input_ids"):
-    """Each document, as stock pyarrow reads it."""
+    """Read every document of a split with plain pyarrow."""
     tables = (pa.ipc.open_stream(corpus.path / shard.file).read_all() for shard in corpus.manifest.splits[split])
     return [tuple(values) for table in tables for values in table[column].to_pylist()]
 

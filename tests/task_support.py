@@ -23,16 +23,16 @@ def save_encoder(folder, tokenizer, name="BertModel", seed=0, **changes):
     return folder
 
 
-def filler(lots, count=None):
-    """A long one is always the same, so that there is nothing in it to learn by heart."""
-    return lots.choices(FILLER, k=lots.randint(1, 5)) if count is None else (FILLER * count)[:count]
+def filler(rng, count=None):
+    """Return filler words. With `count` they are always the same, so that the model has nothing to memorise."""
+    return rng.choices(FILLER, k=rng.randint(1, 5)) if count is None else (FILLER * count)[:count]
 
 
 def task_rows(task, count=200, seed=0, lead=None):
-    """Each has a colour among other words, `lead` of them before it."""
-    lots, rows = random.Random(seed), []
+    """Generate examples that each hide a colour among filler words, with `lead` words before it."""
+    rng, rows = random.Random(seed), []
     for _ in range(count):
-        label, before, after = lots.choice(list(COLOURS)), filler(lots, lead), filler(lots)
+        label, before, after = rng.choice(list(COLOURS)), filler(rng, lead), filler(rng)
         text = " ".join([*before, COLOURS[label], *after])
         answer = {"text": [COLOURS[label]], "answer_start": [len(" ".join(before)) + 1]}
         tags = ["O"] * len(before) + [f"B-{label}"] + ["O"] * len(after)

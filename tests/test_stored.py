@@ -1,4 +1,4 @@
-"""Data as earlier versions wrote it. It must open whole, and is never made again."""
+"""Files written by earlier versions must still open in full. They are never regenerated."""
 
 import json
 import shutil
@@ -23,7 +23,7 @@ def folder(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-def test_todays_formats_are_stored():
+def test_the_current_format_versions_are_stored():
     corpus, saved = FOLDERS[-1] / "corpus/manifest.json", next(FOLDERS[-1].glob("*/checkpoints/*/checkpoint.json"))
     versions = [json.loads(path.read_bytes())["format_version"] for path in (corpus, saved)]
     assert versions == [manifest.FORMAT_VERSION, checkpoint.FORMAT_VERSION]
@@ -45,7 +45,7 @@ def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name
         assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4)
 
 
-def test_the_server_goes_on_with_its_model_and_its_corrections(folder, monkeypatch):
+def test_the_server_resumes_with_its_model_and_its_corrections(folder, monkeypatch):
     monkeypatch.chdir(folder)
     registry = Registry(Store(folder / "state"), folder, torch.device("cpu"))
     registry.start({}, None, reset=False)

@@ -10,40 +10,40 @@ import sentencex
 from ..chinese import chinese_extra, is_chinese
 from ..tokenizer.words import Flags
 
-Offsets = list[tuple[int, int]]  # of each token, in characters
+Offsets = list[tuple[int, int]]  # the start and end of each token, in characters
 
-# The splitter's time grows with the square of a paragraph's length.
+# Text is split in windows, because the sentence splitter's time is quadratic in the length of a paragraph.
 _WINDOW_CHARACTERS = 4_000
 
 
 def sentence_starts(text: str, offsets: Offsets) -> Flags:
     starts = np.zeros(len(offsets) + 1, dtype=bool)
-    starts[[0, *(bisect_right(offsets, place, key=itemgetter(1)) for place in _sentence_places(text))]] = True
+    starts[[0, *(bisect_right(offsets, offset, key=itemgetter(1)) for offset in _sentence_offsets(text))]] = True
     return starts[:-1]
 
 
-def _sentence_places(text: str) -> Iterator[int]:
+def _sentence_offsets(text: str) -> Iterator[int]:
     start = 0
     while True:
-        window, place = text[start : start + _WINDOW_CHARACTERS], 0
-        # Its English rules know abbreviations, and Chinese full stops and quotation marks too.
+        window, offset = text[start : start + _WINDOW_CHARACTERS], 0
+        # The English rules handle abbreviations, and also Chinese full stops and quotation marks.
         sentences = sentencex.segment("en", window)
         for sentence in sentences[:-1]:
-            place += len(sentence)
-            yield start + place
+            offset += len(sentence)
+            yield start + offset
         if start + len(window) == len(text):
             return
-        start += place or len(window)
+        start += offset or len(window)
 
 
 def chinese_word_starts(text: str, offsets: Offsets, by_vocabulary: Flags) -> Flags:
-    """The segmenter decides in and right after Chinese characters, and the vocabulary elsewhere."""
+    """Flag word starts, using the word segmenter in and right after Chinese text and `by_vocabulary` elsewhere."""
     chinese = is_chinese(text)
     if not chinese.any():
         return by_vocabulary
     chinese[1:] |= chinese[:-1].copy()
     begins_word = np.zeros(len(text), dtype=bool)
     begins_word[[start for _, start, _ in chinese_extra("rjieba").tokenize(text)]] = True
-    places = np.fromiter(map(itemgetter(0), offsets), dtype=np.int64, count=len(offsets)).clip(max=len(text) - 1)
-    # A byte-level tokenizer gives several tokens to one character.
-    return np.where(chinese[places], begins_word[places] & (np.diff(places, prepend=-1) != 0), by_vocabulary)
+    starts = np.fromiter(map(itemgetter(0), offsets), dtype=np.int64, count=len(offsets)).clip(max=len(text) - 1)
+    # A byte-level tokenizer splits one character into several tokens, and only the first can start a word.
+    return np.where(chinese[starts], begins_word[starts] & (np.diff(starts, prepend=-1) != 0), by_vocabulary)

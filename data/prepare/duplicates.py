@@ -1,4 +1,4 @@
-"""Find the documents that repeat an earlier one, in memory that does not grow with their number."""
+"""Find exact duplicates among the documents, in bounded memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,19 +10,19 @@ BUCKET_DOCUMENTS = 2**21
 
 
 def mark_duplicates(digests: Iterable[NDArray[np.uint64]], documents: int, scratch: Path) -> Path:
-    """From batches of 128-bit digests [documents, 2]. Returns a file with a byte for each document, 1 if it repeats.
+    """Read batches of 128-bit digests [documents, 2]. Return a file with one byte per document, 1 for a duplicate.
 
-    Equal digests fall into the same file, and each file is small enough to sort.
+    The digests are spilled to bucket files: equal ones land in the same bucket, and each is small enough to sort.
     """
     buckets = [scratch / f"bucket-{index}" for index in range(-(-documents // BUCKET_DOCUMENTS))]
-    held: list[NDArray[np.uint64]] = []
+    pending: list[NDArray[np.uint64]] = []
     seen = spilled = 0
     for batch in digests:
-        held.append(np.column_stack((batch, np.arange(seen, seen + len(batch), dtype=np.uint64))))
+        pending.append(np.column_stack((batch, np.arange(seen, seen + len(batch), dtype=np.uint64))))
         seen += len(batch)
         if seen - spilled >= BUCKET_DOCUMENTS or spilled < seen == documents:
-            _spill(np.concatenate(held), buckets)
-            held, spilled = [], seen
+            _spill(np.concatenate(pending), buckets)
+            pending, spilled = [], seen
 
     marks = scratch / "duplicates"
     with marks.open("wb") as file:
@@ -38,9 +38,9 @@ def mark_duplicates(digests: Iterable[NDArray[np.uint64]], documents: int, scrat
 
 
 def _spill(entries: NDArray[np.uint64], buckets: list[Path]) -> None:
-    homes = entries[:, 0] % np.uint64(len(buckets))
-    order = np.argsort(homes, kind="stable")
-    cuts = np.searchsorted(homes[order], np.arange(1, len(buckets), dtype=np.uint64))
-    for bucket, own in zip(buckets, np.split(entries[order], cuts), strict=True):
+    bucket_ids = entries[:, 0] % np.uint64(len(buckets))
+    order = np.argsort(bucket_ids, kind="stable")
+    cuts = np.searchsorted(bucket_ids[order], np.arange(1, len(buckets), dtype=np.uint64))
+    for bucket, bucket_entries in zip(buckets, np.split(entries[order], cuts), strict=True):
         with bucket.open("ab") as file:
-            file.write(own.tobytes())
+            file.write(bucket_entries.tobytes())

@@ -1,7 +1,7 @@
-"""Tokenize inputs into a corpus, on any number of cores and machines, in a way that a kill only interrupts.
+"""Tokenize inputs into a corpus, on any number of cores and machines. A killed job resumes where it stopped.
 
-Each group of inputs is cut into parts of a few megabytes, which workers tokenize into a work folder. A part's name
-says what it was made from, so whatever is found there is valid. Whoever sees the last part done merges them all.
+Each group of inputs is cut into parts of a few megabytes, which workers tokenize into a work folder. A part's path
+hashes its inputs and options, so any part found there is valid. The task that sees all parts finished merges them.
 """
 
 import multiprocessing
@@ -33,20 +33,20 @@ from ..readers.inputs import Input, find_inputs, grouped
 from ..settings import Preparation, Source
 from ..tokenizer.load import describe
 from .merge import merge_parts
-from .worker import Tokenizing, start_worker, write_part
+from .worker import WorkerConfig, start_worker, write_part
 
-_DOCUMENT_COST = 50  # in characters: what even the shortest costs in memory and time
+_DOCUMENT_COST = 50  # the fixed cost of a document in memory and time, expressed in characters
 
 
 class Workers(NamedTuple):
-    """How many processes this command starts, and which task of a job array it is, counted from 0."""
+    """The number of processes to start, and this command's zero-based index among the tasks of a job array."""
 
     processes: int = 1
     task: int = 0
     tasks: int = 1
 
 
-ALONE = Workers()
+SINGLE_PROCESS = Workers()
 
 
 class Prepared(NamedTuple):
@@ -54,8 +54,8 @@ class Prepared(NamedTuple):
     faults: list[str]
 
 
-class _Read(BaseModel):
-    """Written once a group has been read to its end."""
+class _ReadSummary(BaseModel):
+    """The record that is written once a group has been read to its end."""
 
     parts: int
     read_counts: ReadCounts
@@ -69,9 +69,9 @@ class _Group:
     def part(self, index: int) -> Path:
         return self.folder / f"{index:06d}.arrow"
 
-    def read(self) -> _Read | None:
+    def read(self) -> _ReadSummary | None:
         with suppress(FileNotFoundError):
-            return _Read.model_validate_json((self.folder / "read.json").read_bytes())
+            return _ReadSummary.model_validate_json((self.folder / "read.json").read_bytes())
         return None
 
     def is_done(self, turn: int = 0, turns: int = 1) -> bool:
@@ -79,7 +79,7 @@ class _Group:
         return read is not None and all(self.part(index).exists() for index in range(turn, read.parts, turns))
 
 
-# The stage, the share of its files that is done, and the characters read so far.
+# The arguments are the stage, the fraction of its files that is done, and the characters read so far.
 OnProgress = Callable[[str, float, int], None]
 
 
@@ -97,39 +97,38 @@ def prepare_corpus(
     tokenizer: PreTrainedTokenizerFast,
     out: Path,
     preparation: Preparation = Preparation(),  # noqa: B008
-    workers: Workers = ALONE,
+    workers: Workers = SINGLE_PROCESS,
     on_progress: OnProgress = lambda *progress: None,
 ) -> Prepared | None:
-    """None if it falls to another task to write the corpus, or another has."""
-    if workers.tasks > 1 and is_finished(out):  # a task may start after the others have ended
+    """Build the corpus. Return None if another task of the job array will write it, or already has."""
+    if workers.tasks > 1 and is_finished(out):  # a task may start after the others have finished
         return None
     if not 0 <= (fraction := preparation.held_out_fraction) <= 1:
         raise UserError(f"--held-out is a fraction from 0 to 1, such as 0.01, and not {fraction:g}.")
     if preparation.chinese_words:
-        chinese_extra("rjieba")  # if it is missing, say so here and not in each worker
+        chinese_extra("rjieba")  # report a missing library once here, not in each worker
     require_vacant(out)
     work = work_folder(out)
     if workers.tasks == 1 and work.exists():
-        warn(f"Continuing from what {work} holds.")
-    job = Tokenizing(
-        tokenizer.backend_tokenizer.to_str(), describe(tokenizer), preparation.sentences, preparation.chinese_words
-    )
-    # Parts made before a fault stay valid with --skip-bad, and the split is made only in the merge.
-    recipe = (replace(source, inputs=(), skip_bad=False), replace(preparation, held_out_fraction=0, shard_tokens=0))
-    made_by = repr((FORMAT_VERSION, job.vocabulary, recipe))
+        warn(f"Resuming from the finished parts in {work}.")
+    tokenizer_json = tokenizer.backend_tokenizer.to_str()
+    config = WorkerConfig(tokenizer_json, describe(tokenizer), preparation.sentences, preparation.chinese_words)
+    # Parts made before a bad record stay valid with --skip-bad, and the held-out split is made only in the merge.
+    options = (replace(source, inputs=(), skip_bad=False), replace(preparation, held_out_fraction=0, shard_tokens=0))
+    cache_key = repr((FORMAT_VERSION, config.vocabulary, options))
     groups = [
-        _Group(inputs, work / f"{key(made_by, *(found.version for found in inputs)):016x}")
+        _Group(inputs, work / f"{key(cache_key, *(found.version for found in inputs)):016x}")
         for inputs in grouped(find_inputs(source))
     ]
     if not groups:
         raise no_text(source, ReadCounts())
-    _tokenize(_own_parts(groups, source, preparation, workers, on_progress), job, workers.processes)
+    _tokenize(_own_parts(groups, source, preparation, workers, on_progress), config, workers.processes)
     with closing(DirectoryLock(work)) as lock:
         if all(group.is_done() for group in groups) and _try_to_acquire(lock) and not is_finished(out):
             merge = partial(merge_parts, tokenizer, preparation, partial(on_progress, "Writing shards"))
             return _finish(groups, source, out, lock, merge)
     if is_finished(out):
-        shutil.rmtree(work, ignore_errors=True)  # what this task wrote after the merge
+        shutil.rmtree(work, ignore_errors=True)  # remove what this task wrote after another had merged
     return None
 
 
@@ -144,24 +143,24 @@ def _try_to_acquire(lock: DirectoryLock) -> bool:
 def _own_parts(
     groups: list[_Group], source: Source, preparation: Preparation, workers: Workers, on_progress: OnProgress
 ) -> Iterator[tuple[list[str], Path]]:
-    """Those that are still to be made. Tasks take whole groups; where groups are too few, they take turns in one."""
+    """Yield this task's unfinished parts. Tasks take whole groups, or take turns within one if groups are too few."""
     turn, first = divmod(workers.task, len(groups))
     own, turns, characters = groups[first :: workers.tasks], len(range(first, workers.tasks, len(groups))), 0
     for done, group in enumerate(own):
         if group.is_done(turn, turns):
             continue
         read_counts, count = ReadCounts(), 0
-        for texts in _cut(read_documents(group.inputs, source, read_counts), preparation.part_characters):
+        for texts in _cut_into_parts(read_documents(group.inputs, source, read_counts), preparation.part_characters):
             if count % turns == turn and not group.part(count).exists():
                 group.folder.mkdir(parents=True, exist_ok=True)
                 yield texts, group.part(count)
             count, characters = count + 1, characters + sum(map(len, texts))
             on_progress("Tokenizing", done / len(own), characters)
         group.folder.mkdir(parents=True, exist_ok=True)
-        replace_text(group.folder / "read.json", _Read(parts=count, read_counts=read_counts).model_dump_json())
+        replace_text(group.folder / "read.json", _ReadSummary(parts=count, read_counts=read_counts).model_dump_json())
 
 
-def _cut(documents: Iterable[str], characters: int) -> Iterator[list[str]]:
+def _cut_into_parts(documents: Iterable[str], characters: int) -> Iterator[list[str]]:
     texts: list[str] = []
     size = 0
     for text in documents:
@@ -174,18 +173,18 @@ def _cut(documents: Iterable[str], characters: int) -> Iterator[list[str]]:
         yield texts
 
 
-def _tokenize(parts: Iterable[tuple[list[str], Path]], job: Tokenizing, workers: int) -> None:
+def _tokenize(parts: Iterable[tuple[list[str], Path]], config: WorkerConfig, workers: int) -> None:
     pending, spawn = deque[Future[None]](), multiprocessing.get_context("spawn")
     try:
-        with hidden_main_module(), ProcessPoolExecutor(workers, spawn, start_worker, (job,)) as pool:
+        with hidden_main_module(), ProcessPoolExecutor(workers, spawn, start_worker, (config,)) as pool:
             for texts, path in parts:
                 pending.append(pool.submit(write_part, texts, path))
-                if len(pending) > workers + 1:  # reading is faster, and would fill the memory
+                if len(pending) > workers + 1:  # reading is faster than tokenizing, and would fill the memory
                     pending.popleft().result()
             for future in pending:
                 future.result()
     except BrokenProcessPool as error:
-        raise UserError("A worker died, perhaps for lack of memory. Go on with fewer --workers.") from error
+        raise UserError("A worker died, perhaps for lack of memory. Rerun with fewer --workers to resume.") from error
 
 
 def _finish(

@@ -16,7 +16,7 @@ from ..settings import Preparation
 from ..shards import SENTENCE_STARTS, TOKENS, ShardWriter, lengths, map_batch
 from ..tokenizer.load import describe
 from .duplicates import mark_duplicates
-from .worker import DIGEST, SPLIT_HASH, Notes
+from .worker import DIGEST, SPLIT_HASH, PartStats
 
 UNKNOWN_EXAMPLES = 8
 
@@ -31,13 +31,11 @@ def merge_parts(
     scratch: Path,
 ) -> Manifest:
     vocabulary = describe(tokenizer)
-    sizes = [
-        (len(lots), int(lots.min(initial=2**64 - 1)))
-        for lots in (map_batch(part)[SPLIT_HASH].to_numpy() for part in parts)
-    ]
-    documents, share = sum(size for size, _ in sizes), preparation.held_out_fraction
-    # Raised if need be, so that even a small corpus holds one document out.
-    highest_held_out = max(int(share * 2**64) - 1, min(lowest for _, lowest in sizes)) if share else -1
+    split_hashes = (map_batch(part)[SPLIT_HASH].to_numpy() for part in parts)
+    sizes = [(len(hashes), int(hashes.min(initial=2**64 - 1))) for hashes in split_hashes]
+    documents, fraction = sum(size for size, _ in sizes), preparation.held_out_fraction
+    # Documents are held out up to this hash. It is at least the lowest hash, so even a small corpus holds one out.
+    highest_held_out = max(int(fraction * 2**64) - 1, min(lowest for _, lowest in sizes)) if fraction else -1
     marks = mark_duplicates(map(_digests, parts), documents, scratch)
 
     writers = {name: ShardWriter(folder, name, preparation.shard_tokens) for name in SPLITS}
@@ -46,15 +44,15 @@ def merge_parts(
     empty, sentences, chinese_tokens = read_counts.empty, 0, 0.0
     with marks.open("rb") as repeats:
         for done, batch in enumerate(map(map_batch, parts), start=1):
-            notes = Notes.of(batch)
-            empty += notes.empty
-            unknown = Counter(dict((unknown + Counter(notes.unknown)).most_common(100)))
+            stats = PartStats.of(batch)
+            empty += stats.empty
+            unknown = Counter(dict((unknown + Counter(stats.unknown)).most_common(100)))
             batch = batch.filter(~np.frombuffer(repeats.read(batch.num_rows), dtype=bool))
             held_out = batch[SPLIT_HASH].to_numpy() <= highest_held_out
             batch = batch.drop_columns([DIGEST, SPLIT_HASH]).replace_schema_metadata()
             counts += np.bincount(batch[TOKENS].flatten().to_numpy(), minlength=len(counts))
             kept_lengths = lengths(batch)
-            chinese_tokens += notes.chinese_share * int(kept_lengths.sum())
+            chinese_tokens += stats.chinese_share * int(kept_lengths.sum())
             histogram += np.bincount(np.log2(kept_lengths).astype(np.int64), minlength=len(histogram))
             sentences += batch[SENTENCE_STARTS].flatten().true_count if preparation.sentences else 0
             writers["train"].add(batch.filter(~held_out))
@@ -65,7 +63,7 @@ def merge_parts(
     predictable = np.delete(counts, vocabulary.special)
     if not predictable.any():
         raise UserError("The tokenizer knows no word of this text. Train one on it: `bertforge tokenizer`.")
-    if not splits["train"] and share < 1:
+    if not splits["train"] and fraction < 1:
         raise UserError(
             "No document is left to train on after the held-out split: the input has too few. "
             "Split the text into more documents, or pass --held-out 0."
@@ -97,5 +95,5 @@ def _digests(part: Path) -> NDArray[np.uint64]:
 
 
 def _entropy(counts: NDArray[np.int64]) -> float:
-    shares = counts[counts > 0] / counts.sum()
-    return float(-(shares * np.log(shares)).sum())
+    probabilities = counts[counts > 0] / counts.sum()
+    return float(-(probabilities * np.log(probabilities)).sum())

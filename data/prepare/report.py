@@ -1,4 +1,4 @@
-"""Tell the user how `prepare` is getting on, and what it has made."""
+"""Report the progress and the result of `prepare`."""
 
 import time
 from collections.abc import Iterator
@@ -10,13 +10,13 @@ from rich.console import Console
 from ...common.console import warn
 from .job import OnProgress, Prepared, Workers, is_finished
 
-HIGH_UNKNOWN_SHARE = 0.01
+HIGH_UNKNOWN_FRACTION = 0.01
 LOG_SECONDS = 30
 
 
 @contextmanager
 def showing_progress() -> Iterator[OnProgress]:
-    """A live line on a terminal, and a line now and then in a log."""
+    """Show a live status line on a terminal, or print a line every LOG_SECONDS to a log."""
     console, began = Console(stderr=True), time.monotonic()
     logged = began
 
@@ -36,9 +36,7 @@ def showing_progress() -> Iterator[OnProgress]:
 
 def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None:
     if prepared is None:
-        waiting = (
-            f"Part {workers.task + 1} of {workers.tasks} is done. Another command is still at work, and writes {out}."
-        )
+        waiting = f"Part {workers.task + 1} of {workers.tasks} is done. A task that is still running will write {out}."
         print(f"{out} is already a finished corpus, and is left as it is." if is_finished(out) else waiting)
         return
     manifest, dropped = prepared.manifest, prepared.manifest.dropped
@@ -52,7 +50,7 @@ def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None
     )
     for fault in prepared.faults:
         warn(f"Skipped {fault}")
-    if (unknown := manifest.unknown_tokens / manifest.tokens) > HIGH_UNKNOWN_SHARE:
+    if (unknown := manifest.unknown_tokens / manifest.tokens) > HIGH_UNKNOWN_FRACTION:
         warn(
             f"{unknown:.1%} of the tokens are unknown to this tokenizer, such as "
             f"{', '.join(map(repr, manifest.unknown_examples))}. Train one on this text, or a larger one."

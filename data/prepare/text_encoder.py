@@ -1,14 +1,14 @@
-"""From a document's text to its token ids."""
+"""Encode a document's text as token ids, with a cache of words for speed."""
 
 from array import array
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-_MOST_WORDS, _LONGEST_WORD = 500_000, 32  # about 80 MB
+_MAX_CACHED_WORDS, _MAX_WORD_LENGTH = 500_000, 32  # a full cache takes about 80 MB
 
 
 class TextEncoder:
-    """It cuts nothing off, and to it "[SEP]" in a document is only text. Ids come as the bytes of an array."""
+    """Never truncates, and treats "[SEP]" in a document as plain text. Ids are returned as the bytes of an array."""
 
     def __init__(self, tokenizer_json: str, vocab_size: int) -> None:
         self.tokenizer: Tokenizer = Tokenizer.from_str(tokenizer_json)
@@ -16,14 +16,14 @@ class TextEncoder:
         self.tokenizer.no_padding()
         self.tokenizer.encode_special_tokens = True
         self.typecode = "H" if vocab_size <= 2**16 else "I"
-        self._words = _KnownWords(self) if _spaces_separate(self.tokenizer) else None
+        self._cache = _WordCache(self) if _is_cacheable(self.tokenizer) else None
 
     def ids(self, text: str) -> bytes:
-        if self._words is None:
-            return self.ids_afresh(text)
-        return b"".join(map(self._words.__getitem__, text.split(" ")))
+        if self._cache is None:
+            return self.ids_uncached(text)
+        return b"".join(map(self._cache.__getitem__, text.split(" ")))
 
-    def ids_afresh(self, text: str) -> bytes:
+    def ids_uncached(self, text: str) -> bytes:
         (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return array(self.typecode, encoding.ids).tobytes()
 
@@ -32,23 +32,23 @@ class TextEncoder:
         return array(self.typecode, encoding.ids).tobytes(), encoding.offsets
 
 
-class _KnownWords(dict[str, bytes]):
-    """Most words of a text have been seen before, and looking one up is many times faster than tokenizing it."""
+class _WordCache(dict[str, bytes]):
+    """Most words in a text are repeats, and looking one up is many times faster than tokenizing it."""
 
     def __init__(self, encoder: TextEncoder) -> None:
         self._encoder = encoder
 
     def __missing__(self, word: str) -> bytes:
-        if len(self) >= _MOST_WORDS:
+        if len(self) >= _MAX_CACHED_WORDS:
             self.clear()
-        ids = self._encoder.ids_afresh(word)
-        if len(word) <= _LONGEST_WORD:
+        ids = self._encoder.ids_uncached(word)
+        if len(word) <= _MAX_WORD_LENGTH:
             self[word] = ids
         return ids
 
 
-def _spaces_separate(tokenizer: Tokenizer) -> bool:
-    """Whether the tokens between two spaces are the same in any text, as with BERT's tokenizers."""
+def _is_cacheable(tokenizer: Tokenizer) -> bool:
+    """Check that the text between two spaces tokenizes the same in any context, as it does with BERT's tokenizers."""
     return (
         isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
         and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)

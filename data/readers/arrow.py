@@ -39,13 +39,12 @@ def arrow_records(batches: Iterable[pa.RecordBatch], request: Request, where: ob
         batch = batch.select(request.columns(batch.schema.names, where))
         classes = {} if request.only_column else _class_names(batch.schema)
         for start in range(0, len(batch), _BATCH_ROWS):
-            yield from (
-                Record(f"row {next(numbers)}", row, classes) for row in batch.slice(start, _BATCH_ROWS).to_pylist()
-            )
+            for row in batch.slice(start, _BATCH_ROWS).to_pylist():
+                yield Record(f"row {next(numbers)}", row, classes)
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """`datasets` stores labels as numbers, and their names in the schema."""
+    """Read the class names of each label column. `datasets` stores labels as numbers, and their names in the schema."""
     import datasets
 
     features = datasets.Features.from_arrow_schema(schema).items()

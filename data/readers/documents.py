@@ -1,4 +1,4 @@
-"""Documents from any input, with a count of what was empty or skipped."""
+"""Read documents from any input, and count those that were empty or skipped."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -19,7 +19,7 @@ TEXT_COLUMNS = "text content contents body document article passage paragraph se
 class ReadCounts(BaseModel):
     empty: int = 0
     skipped: int = 0
-    faults: list[str] = []  # the first few
+    faults: list[str] = []  # the messages of the first few skipped documents
 
     def add(self, other: Self) -> None:
         self.empty += other.empty
@@ -29,12 +29,12 @@ class ReadCounts(BaseModel):
 
 def read_documents(inputs: Iterable[Input], source: Source, read_counts: ReadCounts) -> Iterator[str]:
     """Yield every document that is not empty, in order."""
-    asked = source.text_field
-    names = [asked.strip().lower()] if asked else TEXT_COLUMNS
-    request = Request(source.encoding, lambda name: name.lower() in names, partial(_text_column, asked))
+    text_field = source.text_field
+    names = [text_field.strip().lower()] if text_field else TEXT_COLUMNS
+    request = Request(source.encoding, lambda name: name.lower() in names, partial(_text_column, text_field))
     for found in inputs:
         for location, fields, _ in _records(found, source, request):
-            text = _text_in(fields, asked)
+            text = _text_in(fields, text_field)
             if isinstance(text, Fault) or len(text) > MAX_DOCUMENT_CHARACTERS:
                 name = found.name if isinstance(found, HubShard) else found.path
                 fault = f"{name}, {location}: {text.problem if isinstance(text, Fault) else TOO_LONG}"
@@ -48,11 +48,8 @@ def read_documents(inputs: Iterable[Input], source: Source, read_counts: ReadCou
 
 
 def no_text(source: Source, read_counts: ReadCounts) -> UserError:
-    why = (
-        f"All of it was skipped, beginning with {read_counts.faults[0]}"
-        if read_counts.faults
-        else "Name files that hold some."
-    )
+    faults = read_counts.faults
+    why = f"Every document was skipped, beginning with {faults[0]}" if faults else "Name files that contain text."
     return UserError(f"There is no text in {', '.join(map(str, source.inputs))}. {why}")
 
 
@@ -61,7 +58,7 @@ def _records(found: Input, source: Source, request: Request) -> Iterator[Record]
         try:
             yield from (Record(f"row {number}", row) for number, row in enumerate(found.rows, start=1))
         except Exception as error:  # the Hub's client and each format's library raise their own types
-            raise UserError(f"Reading {found.name} failed: {error}. The same command continues.") from error
+            raise UserError(f"Reading {found.name} failed: {error}. Rerun the command to resume.") from error
     elif found.format == "text" and source.text_unit != "line":
         blocks = _join_lines(read_lines(found.path, source.encoding), source.text_unit == "block")
         yield from (Record(f"line {number}", text) for number, text in blocks)
@@ -70,39 +67,39 @@ def _records(found: Input, source: Source, request: Request) -> Iterator[Record]
 
 
 def _join_lines(numbered: Lines, blank_line_ends: bool) -> Lines:
-    held: list[str] = []
-    first, size, spoilt = 1, 0, False
-    for number, line in chain(numbered, [(0, "")]):  # the last is the file's end
+    pending: list[str] = []
+    first, size, is_bad = 1, 0, False
+    for number, line in chain(numbered, [(0, "")]):  # line number 0 marks the end of the file
         if not number or (blank_line_ends and isinstance(line, str) and not line.strip()):
-            if not spoilt and (held or not blank_line_ends):
-                yield first, "".join(held)
-            held, first, size, spoilt = [], number + 1, 0, False
-        elif spoilt:
+            if not is_bad and (pending or not blank_line_ends):
+                yield first, "".join(pending)
+            pending, first, size, is_bad = [], number + 1, 0, False
+        elif is_bad:
             continue
         elif isinstance(line, Fault) or (size := size + len(line)) > MAX_DOCUMENT_CHARACTERS:
-            spoilt = True
+            is_bad = True
             yield (number, line) if isinstance(line, Fault) else (first, Fault(TOO_LONG))
         else:
-            held.append(line)
+            pending.append(line)
 
 
-def _text_column(asked: str | None, names: list[str]) -> str | Fault:
-    """Pick the column that was asked for, or else the one with a usual name, in any letter case."""
-    if asked is not None and names.count(asked) == 1:
-        return asked
-    for wanted in [[asked.strip().lower()]] if asked else [TEXT_COLUMNS[:1], TEXT_COLUMNS]:
+def _text_column(text_field: str | None, names: list[str]) -> str | Fault:
+    """Pick the requested column, or else the one with a usual name for text, ignoring case."""
+    if text_field is not None and names.count(text_field) == 1:
+        return text_field
+    for wanted in [[text_field.strip().lower()]] if text_field else [TEXT_COLUMNS[:1], TEXT_COLUMNS]:
         if found := [name for name in names if name.strip().lower() in wanted]:
             return Fault(f"any of {found} may hold the text. Name one with --text-field.") if found[1:] else found[0]
     shown = [name[:40] for name in names[:20]]
-    return Fault(f'no "{asked or "text"}" field among {shown}. Name the right one with --text-field.')
+    return Fault(f'no "{text_field or "text"}" field among {shown}. Name the right one with --text-field.')
 
 
-def _text_in(fields: object, asked: str | None) -> str | Fault:
+def _text_in(fields: object, text_field: str | None) -> str | Fault:
     if fields is None or isinstance(fields, str | Fault):
         return fields or ""
     if not isinstance(fields, dict):
         return Fault('not an object such as {"text": "..."}.')
-    column = (asked or "text") if (asked or "text") in fields else _text_column(asked, list(fields))
+    column = (text_field or "text") if (text_field or "text") in fields else _text_column(text_field, list(fields))
     if isinstance(text := column if isinstance(column, Fault) else fields[column], str | Fault | None):
         return text or ""
     return Fault(f'"{column}" holds {type(text).__name__}, not a string. Name another field with --text-field.')

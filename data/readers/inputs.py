@@ -1,4 +1,4 @@
-"""Turn what the user names (files, folders, patterns, data sets) into inputs, and those into groups of work."""
+"""Resolve the files, folders, patterns and data sets that the user names, and batch them into groups of work."""
 
 import glob
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
     **{".json": "json", ".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"},
 }
-# What lies beside the data in a downloaded or exported folder.
+# Names that sit next to the data in a downloaded or exported folder.
 _NOT_DATA = {"readme", "license", "licence", "_success", "dataset_info", "dataset_infos", "__macosx"}
 
 
@@ -44,7 +44,7 @@ Input = File | HubShard
 
 
 def find_inputs(source: Source) -> list[Input]:
-    """In the order given; folders and patterns in name order. A file named twice counts once."""
+    """List the inputs in the order given, with folders and patterns sorted by name. A file named twice counts once."""
     inputs: dict[str, Input] = {}
     for name in map(str, source.inputs):
         for found in _hub_shards(name, source.split) if name.startswith(HUB_PREFIX) else _files(name, source):
@@ -63,7 +63,7 @@ def read_records(path: Path, kind: Format, request: Request) -> Iterator[Record]
 
 
 def grouped(inputs: list[Input]) -> list[list[Input]]:
-    """Small files go together, so that a million of them do not make a million pieces of work."""
+    """Group small files together, so that a million of them do not become a million units of work."""
     groups: list[list[Input]] = []
     size = GROUP_BYTES
     for found in inputs:
@@ -99,11 +99,11 @@ def _files_at(path: Path, source: Source) -> Iterator[File]:
 def _file(path: Path, kind: Format | None) -> File:
     if kind is None:
         raise UserError(
-            f"Cannot tell the format of {path} from its name. Inputs end in {', '.join(FORMATS)}, and perhaps "
-            f"{', '.join(COMPRESSIONS)}. Give --format, or name only the files to read, as in 'folder/*.txt'."
+            f"Cannot tell the format of {path} from its name. Inputs end in {', '.join(FORMATS)}, optionally "
+            f"followed by {', '.join(COMPRESSIONS)}. Give --format, or name only the data files, as in 'folder/*.txt'."
         )
     if not path.is_file():
-        raise UserError(f"{path} is not a regular file. Save its content to one first.")
+        raise UserError(f"{path} is not a regular file. Save its content to a file first.")
     status = path.stat()
     return File(path, kind, status.st_size, f"{path.resolve()} {status.st_size} {status.st_mtime_ns}")
 
@@ -114,7 +114,7 @@ def _saved_shards(folder: Path, split: str) -> list[Path]:
     try:
         saved = datasets.load_from_disk(str(folder))
     except (OSError, ValueError, KeyError) as error:
-        raise UserError(f"{folder} is not a whole save_to_disk folder ({error}). Save it again.") from error
+        raise UserError(f"{folder} is not a complete save_to_disk folder ({error}). Save it again.") from error
     if isinstance(saved, datasets.DatasetDict):
         if split not in saved:
             raise UserError(f"{folder} has no split {split}. Choose one of {list(saved)} with --split.")

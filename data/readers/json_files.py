@@ -1,4 +1,4 @@
-"""Read JSON Lines, and JSON files that hold an array of any size or an object around one."""
+"""Read JSON Lines, and JSON files that hold an array of any size or an object that wraps an array."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
 def read_json(path: Path, request: Request) -> Iterator[Record]:
-    """People use either suffix for either layout, so the content decides."""
+    """Detect the layout from the content, because .json and .jsonl are both used for either layout."""
     with open_text(path, request.encoding) as file:
         head = file.read(_READ_CHARACTERS)
         if head.lstrip().startswith("["):
@@ -24,12 +24,12 @@ def read_json(path: Path, request: Request) -> Iterator[Record]:
         elif head.lstrip().startswith("{") and _is_one_object(path, request.encoding):
             items = _object_items(head + file.read(MAX_WHOLE_FILE), path, request)
         else:
-            yield from (Record(f"line {number}", _parse(line)) for number, line in _filled(path, request.encoding))
+            yield from (Record(f"line {number}", _parse(line)) for number, line in _nonblank(path, request.encoding))
             return
         yield from (Record(f"record {number}", item) for number, item in enumerate(items, start=1))
 
 
-def _filled(path: Path, encoding: str) -> Lines:
+def _nonblank(path: Path, encoding: str) -> Lines:
     return ((number, line) for number, line in read_lines(path, encoding) if isinstance(line, Fault) or line.strip())
 
 
@@ -46,14 +46,14 @@ def _explain(error: Exception) -> str:
 
 
 def _is_one_object(path: Path, encoding: str) -> bool:
-    """In JSON Lines, the first two lines are records, although one of them may be broken."""
-    lines = [line for _, line in islice(_filled(path, encoding), 2)]
+    """Distinguish one JSON object from JSON Lines, whose first two lines are records (although one may be broken)."""
+    lines = [line for _, line in islice(_nonblank(path, encoding), 2)]
     records = [isinstance(_parse(line), dict) for line in lines]
     return records in ([True], [False, False]) or str(lines[0]).rstrip().endswith(("[", "{", ":"))
 
 
 def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
-    """The object is a table by columns as pandas writes it, a wrapper around one list of records, or one record."""
+    """Yield the records of an object: a pandas table by columns, a wrapper around a list of records, or one record."""
     if len(text) > MAX_WHOLE_FILE:
         raise UserError(f"{path} is one JSON object of over 1 GiB. Save it as JSON Lines.")
     if fault := fault_in(text, request.encoding):
@@ -73,8 +73,8 @@ def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
 
 
 def _array_items(text: str, file: TextIO, path: Path, encoding: str) -> Iterable[Any]:
-    """`text` is the start of the file. Only a little more than one item is in memory at a time."""
-    at, line = text.index("[") + 1, 1  # `line` is that of the first character of `text`
+    """Stream the items of an array, with about one in memory at a time. `text` is the start of the file."""
+    at, line = text.index("[") + 1, 1  # `line` is the line number at which `text` starts
     while not text.startswith("]", at := _BETWEEN_ITEMS.match(text, at).end()):  # type: ignore[union-attr]
         try:
             item, end = _DECODER.raw_decode(text, at)
@@ -83,10 +83,10 @@ def _array_items(text: str, file: TextIO, path: Path, encoding: str) -> Iterable
             if not more or len(text) - at > MAX_LINE_CHARACTERS:
                 line += text.count("\n", 0, getattr(error, "pos", at))
                 problem = "broken JSON, or an item that is too long." if more else _explain(error)
-                raise UserError(f"{path}, line {line}: {problem} Fix it, as an array ends there.") from error
+                raise UserError(f"{path}, line {line}: {problem} Fix it: an error ends the array.") from error
             text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
         else:
             yield fault_in(text[at:end], encoding) or item
             at = end
     if (text[at + 1 :] + file.read(_READ_CHARACTERS)).strip():
-        raise UserError(f"In {path}, more follows the array. Save one array, or one object on each line.")
+        raise UserError(f"In {path}, more text follows the array. Save one array, or one object on each line.")

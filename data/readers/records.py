@@ -1,4 +1,4 @@
-"""What the readers of all formats have in common: records, faults, limits and decoded lines."""
+"""Code shared by the readers of all formats: records, faults, size limits and text decoding."""
 
 import bz2
 import codecs
@@ -19,7 +19,7 @@ from ...common.errors import UserError
 
 MAX_DOCUMENT_CHARACTERS = 10_000_000
 MAX_LINE_CHARACTERS = 6 * MAX_DOCUMENT_CHARACTERS  # JSON may spell a character as \uXXXX
-MAX_WHOLE_FILE = 2**30  # bytes or characters, for what has to be read into memory at once
+MAX_WHOLE_FILE = 2**30  # in bytes or characters, for files that must be read into memory at once
 TOO_LONG = f"a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. Split it into several."
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -33,7 +33,7 @@ COMPRESSIONS: dict[str, Callable[[Path], Any]] = {
 
 
 class Fault(NamedTuple):
-    """Stands in for a record that cannot be read."""
+    """A placeholder for a record that cannot be read."""
 
     problem: str
 
@@ -45,10 +45,10 @@ class Record(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What the caller wants from a file."""
+    """Tells a reader how to decode a file and which columns to read."""
 
     encoding: str
-    is_name: Callable[[str], bool]  # recognises the names of columns, and so a table's header
+    is_name: Callable[[str], bool]  # recognises column names, which is how a table's header is found
     only_column: Callable[[list[str]], str | Fault] | None = None  # picks one of the names; None reads all columns
 
     def columns(self, names: list[str], where: object) -> list[str]:
@@ -58,17 +58,17 @@ class Request(NamedTuple):
         return names if column is None else [column]
 
 
-Lines = Iterator[tuple[int, str | Fault]]  # each with its number
+Lines = Iterator[tuple[int, str | Fault]]  # each line comes with its line number
 
 
 def format_suffix(path: Path) -> str:
-    """The suffix that comes before that of any compression."""
+    """Return the file's suffix, ignoring any compression suffix: a.csv.gz gives .csv."""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Bytes that are not of the encoding arrive as surrogates, so that `fault_in` can place them."""
+    """Open a text file, compressed or not. Undecodable bytes become surrogates, so that `fault_in` can locate them."""
     encoding = _codec_name(encoding)
     opener = COMPRESSIONS.get(path.suffix.lower())
     raw = opener(path) if opener else path.open("rb")
@@ -114,5 +114,5 @@ def _not_decoded(encoding: str) -> str:
 
 
 def without_surrogates(text: str) -> str:
-    """Web text that was cut off often ends in half an emoji, and the tokenizer accepts only whole characters."""
+    """Replace lone surrogates, which tokenizers reject. Truncated web text often ends in half an emoji."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -1,4 +1,4 @@
-"""An even sample of any amount of text, in bounded memory."""
+"""Draw a uniform sample of documents from any amount of text, in bounded memory."""
 
 import heapq
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from ..settings import Source
 from .documents import ReadCounts, no_text, read_documents
 from .inputs import find_inputs, grouped
 
-READ_CHARACTERS = 4_000_000_000  # after so many, no further file is begun
+READ_CHARACTERS = 4_000_000_000  # no further group of files is opened after this many characters
 SAMPLE_DOCUMENTS = 2_000_000
 
 
 def sample_documents(source: Source, characters: int) -> list[str]:
-    """The documents with the highest hashes, so their order does not matter."""
+    """Keep the documents with the highest hashes, so that the sample does not depend on their order."""
     heap: list[tuple[int, str]] = []
     size, read_counts = 0, ReadCounts()
     for text in _some_documents(source, read_counts):
@@ -28,7 +28,7 @@ def sample_documents(source: Source, characters: int) -> list[str]:
 
 
 def _some_documents(source: Source, read_counts: ReadCounts) -> Iterator[str]:
-    """All of them, or of a very large input those of files from all over it."""
+    """Yield every document or, for a very large input, the documents of files chosen at random."""
     groups, size = grouped(find_inputs(source)), 0
     for index in sorted(range(len(groups)), key=lambda index: key("files", index)):
         for text in read_documents(groups[index], source, read_counts):

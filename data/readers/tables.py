@@ -24,7 +24,7 @@ class Header(NamedTuple):
 
 
 def read_table(path: Path, request: Request) -> Iterator[Record]:
-    """An empty row, or the header again where files were joined, gives a record whose fields are None."""
+    """Yield a record per row. An empty row, or a header repeated where files were concatenated, has None as fields."""
     csv.field_size_limit(MAX_DOCUMENT_CHARACTERS + 1)
     lines = read_lines(path, request.encoding)
     top = list(islice(lines, HEADER_WITHIN_LINES))
@@ -45,14 +45,14 @@ def read_table(path: Path, request: Request) -> Iterator[Record]:
         elif cells == names or not "".join(cells).strip():
             yield Record(f"line {number}", None)
         elif "".join(cells[len(names) :]).strip() or len(cells) <= names.index(wanted[0]):
-            problem = f"{len(cells)} fields, and the header has {len(names)}. Check its quotes."
+            problem = f"{len(cells)} fields, and the header has {len(names)}. Check the row's quotes."
             yield Record(f"line {number}", Fault(problem))
         else:
             yield Record(f"line {number}", dict(zip(names, cells + [""] * len(names), strict=False)))
 
 
 def _find_header(lines: dict[int, str], request: Request) -> Header | None:
-    """The first of the lines with the most known names. A title may stand above it, but a full row may not."""
+    """Find the first line with the most known column names. A title may precede the header, but a full row may not."""
     candidates = []
     for separator in (NO_SEPARATOR, *SEPARATORS):
         rows = [_cells(line, separator) for line in lines.values()]
@@ -60,7 +60,7 @@ def _find_header(lines: dict[int, str], request: Request) -> Header | None:
             known, filled = [at for at, name in enumerate(names) if request.is_name(name)], sum(map(bool, names))
             if not known or (filled > 1 and any(sum(map(bool, row)) >= filled for row in rows[:index])):
                 continue
-            # In a table without a header, a label may be "question" too, but then it occurs again in its column.
+            # In a headerless table, a label such as "question" may look like a name, but it recurs in its column.
             recurs = any(row[known[0] :][:1] == [names[known[0]]] and row != names for row in rows)
             if request.only_column or len(known) > 1 or not recurs:
                 header = Header(number, separator, [name or f"unnamed {at}" for at, name in enumerate(names, start=1)])
@@ -69,7 +69,7 @@ def _find_header(lines: dict[int, str], request: Request) -> Header | None:
 
 
 def _without_header(path: Path, lines: dict[int, str], request: Request) -> Header:
-    """The columns are named by their numbers."""
+    """Name the columns of a headerless table by number, or by their usual names if the file is CoLA."""
     likeliest = max(SEPARATORS, key=lambda one: sum(len(_cells(line, one)) > 1 for line in lines.values()))
     separator = "\t" if format_suffix(path) == ".tsv" else likeliest
     rows = [_cells(line, separator) for line in lines.values()] or [[]]
@@ -90,18 +90,18 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _split_rows(numbered: Lines, separator: str, width: int) -> Iterator[tuple[int, list[str] | Fault]]:
-    """A row that cannot be read costs its first line only: the lines that it swallowed are read again."""
-    again: deque[tuple[int, str | Fault]] = deque()
-    taken: list[tuple[int, str | Fault]] = []
+    """Split lines into rows. A malformed row loses only its first line: the others it consumed are parsed again."""
+    to_reread: deque[tuple[int, str | Fault]] = deque()
+    consumed: list[tuple[int, str | Fault]] = []
 
     def feed() -> Iterator[str]:
-        while entry := (again.popleft() if again else next(numbered, None)):
-            taken.append(entry)
+        while entry := (to_reread.popleft() if to_reread else next(numbered, None)):
+            consumed.append(entry)
             yield "\n" if isinstance(entry[1], Fault) else entry[1]
 
     tabs = separator == "\t"
     while True:
-        taken.clear()
+        consumed.clear()
         cells: list[str] | Fault
         try:
             cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=not tabs))
@@ -109,12 +109,12 @@ def _split_rows(numbered: Lines, separator: str, width: int) -> Iterator[tuple[i
             return
         except csv.Error as error:
             cells = Fault(f"not a valid row ({error}). Check its quotes, and that it is not too long.")
-        number, first = taken[0]
-        # Many TSV files know no quoting, so a quotation mark is text and each line is a row.
-        whole_rows = tabs and all(str(line).count("\t") == width - 1 for _, line in taken)
-        if isinstance(cells, Fault) or (whole_rows and (len(taken) > 1 or len(cells) != width)):
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
+        number, first = consumed[0]
+        # Many TSV files use no quoting, so a quotation mark is plain text and each line is a row.
+        whole_rows = tabs and all(str(line).count("\t") == width - 1 for _, line in consumed)
+        if isinstance(cells, Fault) or (whole_rows and (len(consumed) > 1 or len(cells) != width)):
+            to_reread.extendleft(reversed(consumed[1:]))
+            del consumed[1:]
             if tabs and isinstance(first, str):
                 cells = first.rstrip("\n").split("\t")
-        yield next(((at, line) for at, line in taken if isinstance(line, Fault)), (number, cells))
+        yield next(((at, line) for at, line in consumed if isinstance(line, Fault)), (number, cells))

@@ -1,4 +1,4 @@
-"""Load one rank's part of each step's batch, ahead of time, in worker processes."""
+"""Prefetch one rank's shard of each step's batch in worker processes."""
 
 import signal
 from collections.abc import Callable, Generator, Iterator
@@ -15,13 +15,13 @@ from .batch import Batch
 
 
 def shard_of(rows: range, rank: int, ranks: int) -> range:
-    """One rank's part of the rows. The parts differ in size by at most one row."""
+    """Return one rank's shard of the rows. Shards differ in size by at most one row."""
     return rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]
 
 
 @dataclass
-class _Parcel:
-    """It leaves a worker as arrays. For a tensor, the rank would have to wake the worker and ask for its memory."""
+class _PickledBatch:
+    """Pickles a batch as NumPy arrays. To receive a tensor, the rank would have to ask the worker for its memory."""
 
     batch: Batch
 
@@ -31,36 +31,36 @@ class _Parcel:
     def __setstate__(self, fields: list[NDArray[np.int64]]) -> None:
         self.batch = Batch._make(map(torch.from_numpy, fields))
 
-    def pin_memory(self) -> "_Parcel":
-        return _Parcel(Batch._make(field.pin_memory() for field in self.batch))
+    def pin_memory(self) -> "_PickledBatch":
+        return _PickledBatch(Batch._make(field.pin_memory() for field in self.batch))
 
 
-class StepStream(IterableDataset[_Parcel]):
+class StepStream(IterableDataset[_PickledBatch]):
     def __init__(self, steps: range, batch_of_step: Callable[[int], Batch]) -> None:
         self._steps, self._batch_of_step = steps, batch_of_step
 
-    def __iter__(self) -> Iterator[_Parcel]:
+    def __iter__(self) -> Iterator[_PickledBatch]:
         worker = get_worker_info()
-        # The DataLoader asks its workers in turn, which puts the steps back in order.
+        # The DataLoader reads its workers round-robin, which puts the steps back in order.
         steps = self._steps[worker.id :: worker.num_workers] if worker else self._steps
-        return (_Parcel(self._batch_of_step(step)) for step in steps)
+        return (_PickledBatch(self._batch_of_step(step)) for step in steps)
 
 
 def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Batch]:
-    """Closing the generator ends the workers."""
+    """Yield the stream's batches in order. Closing the generator stops the workers."""
     loader = DataLoader(
         stream,
         batch_size=None,
         num_workers=workers,
         pin_memory=pin_memory,
-        worker_init_fn=_live_as_long_as_the_rank,
+        worker_init_fn=_init_worker,
         multiprocessing_context="fork" if workers else None,
     )
-    yield from (parcel.batch for parcel in loader)
+    yield from (pickled.batch for pickled in loader)
 
 
-def _live_as_long_as_the_rank(worker: int) -> None:
-    """Schedulers signal every process of a job, and a dead worker would crash the rank before it saves."""
+def _init_worker(worker: int) -> None:
+    """Ignore stop signals: schedulers signal every process, and a dead worker would crash the rank before it saves."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     end_with_the_parent()

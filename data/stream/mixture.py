@@ -1,4 +1,4 @@
-"""What a run trains on: one corpus, or several that take turns row by row in exact proportions."""
+"""The training data of a run: one corpus, or several that are interleaved row by row in exact proportions."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ _WEIGHTED = re.compile(r"(.+):\s*([-+]?\d*\.?\d+)")
 @dataclass(frozen=True)
 class Mixture:
     corpora: tuple[Corpus, ...]
-    fractions: tuple[Fraction, ...]  # of the rows
+    fractions: tuple[Fraction, ...]  # the fraction of the rows that each corpus supplies
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
@@ -25,7 +25,7 @@ class Mixture:
 
     @property
     def first(self) -> Corpus:
-        """Its tokenizer is that of all."""
+        """The first corpus, whose tokenizer all the others share."""
         return self.corpora[0]
 
     @property
@@ -34,10 +34,10 @@ class Mixture:
 
     @property
     def fingerprint(self) -> str:
-        prints = [corpus.manifest.fingerprint for corpus in self.corpora]
-        if len(prints) == 1:
-            return prints[0]
-        return hashlib.sha256(" ".join([*prints, *map(str, self.fractions)]).encode()).hexdigest()
+        fingerprints = [corpus.manifest.fingerprint for corpus in self.corpora]
+        if len(fingerprints) == 1:
+            return fingerprints[0]
+        return hashlib.sha256(" ".join([*fingerprints, *map(str, self.fractions)]).encode()).hexdigest()
 
     def verify(self, checksum_bytes: float = float("inf")) -> None:
         for corpus in self.corpora:
@@ -45,7 +45,7 @@ class Mixture:
 
 
 def parse_mixture(setting: Path) -> list[tuple[Path, Fraction | None]]:
-    """data.corpus as folders and weights. A folder that exists is itself, whatever is in its name."""
+    """Split data.corpus into folders and weights. An existing folder is taken literally, even with "," or ":" in it."""
     if setting.exists():
         return [(setting, None)]
     entries = [entry.strip() for entry in str(setting).split(",") if entry.strip()] or [str(setting)]
@@ -58,21 +58,21 @@ def open_mixture(setting: Path) -> Mixture:
     corpora = tuple(open_corpus(path) for path, _ in entries)
     weights = [weight for _, weight in entries if weight is not None]
     if 0 < len(weights) < len(entries) or any(weight <= 0 for weight in weights):
-        raise UserError(f"In data.corpus={setting}, give each corpus a weight above 0, as in wiki:3,books:1; or none.")
+        raise UserError(f"In data.corpus={setting}, give each corpus a weight above 0 (wiki:3,books:1), or omit all.")
     for corpus in corpora[1:]:
         if corpus.manifest.tokenizer.fingerprint != corpora[0].manifest.tokenizer.fingerprint:
             raise UserError(
-                f"{corpus.path} was made with another tokenizer than {corpora[0].path}. Prepare it again:\n"
+                f"{corpus.path} was made with a different tokenizer from {corpora[0].path}. Prepare it again:\n"
                 f"  bertforge prepare TEXT... --tokenizer {corpora[0].tokenizer_dir} --out NEW"
             )
     weights = weights or [Fraction(corpus.manifest.tokens) for corpus in corpora]
     return Mixture(corpora, tuple(weight / sum(weights) for weight in weights))
 
 
-def turn_of(row: int, weights: list[int]) -> tuple[int, int]:
-    """Which corpus gives a row, and how many it has given before.
+def locate_row(row: int, weights: list[int]) -> tuple[int, int]:
+    """Return the index of the corpus that supplies a row of the mixture, and the row's number within that corpus.
 
-    The first takes evenly spaced rows, and the others share the rest in the same way.
+    The first corpus takes evenly spaced rows, and the others divide the remaining rows in the same way.
     """
     total = sum(weights)
     for index, weight in enumerate(weights[:-1]):

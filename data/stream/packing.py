@@ -1,8 +1,8 @@
-"""Cut a split into full rows, any of which can be found without reading the ones before it.
+"""Pack a split's documents into rows of `seq_len` tokens, any of which can be located without reading earlier ones.
 
-Picture the documents on a ring, each followed by a gap of as many slots as a sequence has special tokens. A row is
-`seq_len` less one gap of the ring: each gap inside it pays for the special tokens of one sequence, and the spare slots
-for those of the last. Padding arises only where a row begins or ends in a gap, and in an epoch's last row.
+Picture the documents on a ring of slots, each followed by a gap with one slot per special token of a sequence. A row
+covers `seq_len - gap` slots: each gap inside it makes room for one sequence's special tokens, and the `gap` spare
+slots do so for its last sequence. Only a row that begins or ends in a gap, and an epoch's last row, need padding.
 """
 
 from bisect import bisect_right
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
     shard: MappedShard
     shard_number: int
-    begin: int  # among the shard's tokens
+    begin: int  # an index into the shard's tokens
     end: int
 
     @property
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     def tokens(self) -> Tokens:
         return self.shard.tokens[self.begin : self.end]
 
-    def moved(self, begin: int, end: int) -> "Piece":
+    def resliced(self, begin: int, end: int) -> "Piece":
         return Piece(self.shard, self.shard_number, begin, end)
 
 
@@ -49,7 +49,7 @@ class Ring:
         self.rows = -(-self.slots // self._row_slots)
 
     def pieces(self, row: int, origin: int) -> Iterator[Piece]:
-        """Those of a row, with row 0 starting at slot `origin`."""
+        """Yield the document pieces that make up a row, where row 0 starts at slot `origin`."""
         slot = origin + row * self._row_slots
         remaining = min(self._row_slots, self.slots - row * self._row_slots)
         while remaining > 0:
@@ -61,11 +61,11 @@ class Ring:
             slot += taken
             remaining -= taken
 
-    def around(self, lot: int, reach: int) -> Piece:
-        """The tokens within `reach` of a place that `lot` picks. They may be of several documents."""
-        number = bisect_right(self._starts, lot % self.slots) - 1
+    def around(self, seed: int, reach: int) -> Piece:
+        """Return the tokens within `reach` of a random position chosen by `seed`. They may span several documents."""
+        number = bisect_right(self._starts, seed % self.slots) - 1
         shard = self._map(number)
-        middle = scramble(lot) % len(shard.tokens)
+        middle = scramble(seed) % len(shard.tokens)
         return Piece(shard, number, max(0, middle - reach), min(len(shard.tokens), middle + reach))
 
     def _between(self, number: int, start: int, stop: int) -> Iterator[Piece]:

@@ -1,4 +1,4 @@
-"""Terms of a domain as new tokens, after the ids that a tokenizer already has."""
+"""Add a domain vocabulary to a tokenizer. The added tokens get ids after the existing ones."""
 
 import re
 from pathlib import Path
@@ -10,79 +10,79 @@ from ...common.errors import UserError
 from ..chinese import is_chinese
 from ..readers.records import Fault, read_lines
 from .cleaning import NO_CLEANING
-from .load import cleaning_of, parts_of, plain_backend, record_cleaning
+from .load import cleaning_of, parsed_json, plain_backend, record_cleaning
 
-MOST_TERMS, LONGEST_TERM = 100_000, 100
-LIST_HEADER = "# One term on each line. Delete what is no term of your domain, and add what is missing.\n"
+MAX_WORDS, MAX_WORD_LENGTH = 100_000, 100
+LIST_HEADER = "# One word or phrase per line. Delete those that do not belong to your domain, and add missing ones.\n"
 
 
 def read_word_list(path: Path) -> list[str]:
-    terms: list[str] = []
+    words: list[str] = []
     for number, line in read_lines(path, "utf-8"):
         if isinstance(line, Fault):
-            raise UserError(f"{path}, line {number}: not a line of UTF-8 text. Save the list as such.")
-        term = line.strip().rstrip(",;").strip()  # a spreadsheet's empty cells
-        term = term[1:-1].replace('""', '"').strip() if len(term) > 1 and term[0] == term[-1] == '"' else term
-        if not term or term.startswith("# "):
+            raise UserError(f"{path}, line {number}: not UTF-8 text. Save the list as UTF-8.")
+        word = line.strip().rstrip(",;").strip()  # a spreadsheet exports empty cells as trailing separators
+        word = word[1:-1].replace('""', '"').strip() if len(word) > 1 and word[0] == word[-1] == '"' else word
+        if not word or word.startswith("# "):
             continue
-        if "\t" in term or len(term) > LONGEST_TERM or len(terms) == MOST_TERMS:
+        if "\t" in word or len(word) > MAX_WORD_LENGTH or len(words) == MAX_WORDS:
             raise UserError(
-                f"{path}, line {number}: a list has one column of at most {MOST_TERMS:,} terms, "
-                f"of up to {LONGEST_TERM} characters each."
+                f"{path}, line {number}: a list has one column of at most {MAX_WORDS:,} words or phrases, "
+                f"of up to {MAX_WORD_LENGTH} characters each."
             )
-        terms.append(" ".join(term.split()))
-    return terms
+        words.append(" ".join(word.split()))
+    return words
 
 
-def pieces_of(tokenizer: Tokenizer, term: str) -> list[int]:
-    """As the term stands in running text."""
-    return list(tokenizer.encode(term if is_chinese(term).any() else f" {term}", add_special_tokens=False).ids)
+def pieces_of(tokenizer: Tokenizer, word: str) -> list[int]:
+    """Tokenize a word as it appears in running text: after a space, unless it is Chinese."""
+    return list(tokenizer.encode(word if is_chinese(word).any() else f" {word}", add_special_tokens=False).ids)
 
 
 def with_added_tokens(
-    tokenizer: PreTrainedTokenizerFast, terms: list[str]
+    tokenizer: PreTrainedTokenizerFast, words: list[str]
 ) -> tuple[PreTrainedTokenizerFast, list[str]]:
-    """A new tokenizer, and the terms that it has gained: not those that were one token already."""
+    """Return an extended copy of the tokenizer and the words added. Words that are already one token are skipped."""
     backend, cleaning = plain_backend(tokenizer), cleaning_of(tokenizer)
     marks_spaces = not isinstance(backend.model, models.WordPiece)
     tokens: dict[str, AddedToken] = {}
-    for term in map(cleaning, terms):
-        chinese = bool(is_chinese(term).any())
+    for word in map(cleaning, words):
+        chinese = bool(is_chinese(word).any())
         if not chinese and backend.normalizer:
-            term = backend.normalizer.normalize_str(term).strip()
-        ids = pieces_of(backend, term)
-        if backend.token_to_id(term) is None and (len(ids) > 1 or ids == [tokenizer.unk_token_id]):
-            # Chinese has no edges of words. Normalised terms are looked for second, so 细胞 would hide T细胞.
-            tokens[term] = AddedToken(
-                term, single_word=not chinese, normalized=not chinese, lstrip=marks_spaces and not chinese
+            word = backend.normalizer.normalize_str(word).strip()
+        ids = pieces_of(backend, word)
+        if backend.token_to_id(word) is None and (len(ids) > 1 or ids == [tokenizer.unk_token_id]):
+            # Chinese has no word boundaries. Normalised tokens are matched second, so 细胞 would otherwise hide T细胞.
+            tokens[word] = AddedToken(
+                word, single_word=not chinese, normalized=not chinese, lstrip=marks_spaces and not chinese
             )
     backend.add_tokens(list(tokens.values()))
-    if spaced := [re.escape(term) for term, token in tokens.items() if token.lstrip]:
-        # Such a term takes the space before it, which would else be a token. Decoding gives it back.
+    if spaced := [re.escape(word) for word, token in tokens.items() if token.lstrip]:
+        # These tokens absorb the preceding space, which would otherwise be a token of its own. Decoding restores it.
         backend.decoder = decoders.Sequence(
             [decoders.Replace(Regex(rf"\A(?=(?:{'|'.join(spaced)})\z)"), " "), backend.decoder]
         )
-    # The general class loads tokenizer.json as it is. A model's own class would rebuild the decoder.
-    grown = PreTrainedTokenizerFast(
+    # The generic class loads tokenizer.json unchanged, whereas a model-specific class would rebuild the decoder.
+    extended = PreTrainedTokenizerFast(
         tokenizer_object=backend,
         model_max_length=tokenizer.model_max_length,
         model_input_names=tokenizer.model_input_names,
         **tokenizer.special_tokens_map,
     )
-    record_cleaning(grown, cleaning)
-    return grown, list(tokens)
+    record_cleaning(extended, cleaning)
+    return extended, list(tokens)
 
 
 def pieces_of_added_tokens(old: PreTrainedTokenizerFast, new: PreTrainedTokenizerFast) -> list[list[int]] | None:
-    """For each id that `new` has gained, its pieces in `old`. None unless `new` is `old` with added terms."""
+    """List the pieces in `old` of each token that `new` adds. Return None unless `new` is `old` plus added tokens."""
     backend = plain_backend(old)
-    before, after = parts_of(old), parts_of(new)
+    before, after = parsed_json(old), parsed_json(new)
     size, vocab = max(old.get_vocab().values()) + 1, new.get_vocab()
-    gained = sorted((number, token) for token, number in vocab.items() if number >= size)
+    new_tokens = sorted((number, token) for token, number in vocab.items() if number >= size)
     same = (
         all(before[part] == after[part] for part in ("normalizer", "pre_tokenizer", "model"))
         and old.get_vocab().items() <= vocab.items()
-        and [number for number, _ in gained] == list(range(size, size + len(gained)))
+        and [number for number, _ in new_tokens] == list(range(size, size + len(new_tokens)))
         and cleaning_of(old) in (NO_CLEANING, cleaning_of(new))
     )
-    return [pieces_of(backend, token) or [old.mask_token_id] for _, token in gained] if same else None
+    return [pieces_of(backend, token) or [old.mask_token_id] for _, token in new_tokens] if same else None

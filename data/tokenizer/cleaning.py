@@ -1,4 +1,4 @@
-"""Optional rewriting of text before a tokenizer sees it. The choice is saved with the tokenizer."""
+"""Optional text normalisation before tokenizing. The chosen steps are saved with the tokenizer."""
 
 import unicodedata
 from functools import cache

@@ -18,16 +18,16 @@ from ...common.errors import UserError, suggestion
 from ..manifest import Vocabulary
 from .cleaning import NO_CLEANING, Cleaning
 
-# All that uses transformers imports this module, and says in its own words what the user needs to know.
+# Everything that uses transformers imports this module. Silence it here, as bertforge prints its own messages.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
-_CLEANING_KEY = "bertforge_cleaning"  # in tokenizer_config.json, which transformers carries through a load and a save
+_CLEANING_KEY = "bertforge_cleaning"  # a key of tokenizer_config.json, which transformers keeps through load and save
 
 
 @contextmanager
 def loading(name: str, kind: str) -> Iterator[None]:
-    """Turn a failed `from_pretrained` into a message; a mistyped folder is not looked up on the Hub."""
+    """Turn a failed `from_pretrained` into a UserError, and avoid looking up a mistyped folder on the Hub."""
     path = Path(name)
     hint = "" if path.exists() else suggestion(name, map(str, path.parent.glob("*")))
     if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
@@ -36,7 +36,7 @@ def loading(name: str, kind: str) -> Iterator[None]:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         if not path.exists() and is_offline_mode():
-            hint += " The Hub is switched off here: `bertforge doctor` on the login node fetches a run's source."
+            hint += " Hub access is off here: run `bertforge doctor` on the login node to download the source model."
         if "safetensors" in str(error):
             hint += " Weights load from safetensors only, as other formats can run code."
         raise UserError(
@@ -59,7 +59,7 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerFast:
 
 
 def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
-    """A copy that cuts nothing off and pads nothing."""
+    """Copy the tokenizer's backend, with truncation and padding turned off."""
     backend: Tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_truncation()
     backend.no_padding()
@@ -71,32 +71,32 @@ def cleaning_of(tokenizer: PreTrainedTokenizerFast) -> Cleaning:
 
 
 def record_cleaning(tokenizer: PreTrainedTokenizerFast, cleaning: Cleaning) -> None:
-    """Asking for none leaves the tokenizer's own in force."""
+    """Store the cleaning steps in the tokenizer. NO_CLEANING keeps any steps that it already has."""
     if cleaning == NO_CLEANING:
         return
     if (recorded := cleaning_of(tokenizer)) not in (NO_CLEANING, cleaning):
         raise UserError(
-            f"The tokenizer was made with {' and '.join(recorded.steps())}, which is applied without being asked for. "
+            f"The tokenizer was made with {' and '.join(recorded.steps())}, which it applies automatically. "
             "Leave out --normalize and --simplified, or train another tokenizer."
         )
-    cleaning("文")  # a missing library shows now
+    cleaning("文")  # fail now if a library is missing
     tokenizer.init_kwargs[_CLEANING_KEY] = cleaning.model_dump()
 
 
-def parts_of(tokenizer: PreTrainedTokenizerFast) -> Any:
-    """Its tokenizer.json. The scores of a Unigram model change in their last digit each time that is read."""
+def parsed_json(tokenizer: PreTrainedTokenizerFast) -> Any:
+    """Parse tokenizer.json, rounding floats to fp32: a Unigram model's scores change in the last digit at each load."""
     return json.loads(tokenizer.backend_tokenizer.to_str(), parse_float=lambda text: float(np.float32(text)))
 
 
 def describe(tokenizer: PreTrainedTokenizerFast) -> Vocabulary:
-    parts = parts_of(tokenizer)
+    parts = parsed_json(tokenizer)
     added = parts["added_tokens"]
     cleaning = cleaning_of(tokenizer)
-    decisive = [parts["normalizer"], parts["pre_tokenizer"], parts["model"], added]
+    fingerprinted = [parts["normalizer"], parts["pre_tokenizer"], parts["model"], added]
     if cleaning != NO_CLEANING:
-        decisive.append(cleaning.model_dump())
+        fingerprinted.append(cleaning.model_dump())
     return Vocabulary(
-        fingerprint=hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest(),
+        fingerprint=hashlib.sha256(json.dumps(fingerprinted, sort_keys=True).encode()).hexdigest(),
         size=max(tokenizer.get_vocab().values()) + 1,
         pad=tokenizer.pad_token_id,
         cls=tokenizer.cls_token_id,

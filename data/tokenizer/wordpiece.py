@@ -1,4 +1,4 @@
-"""Train a WordPiece vocabulary. The same text always gives the same one."""
+"""Train a WordPiece vocabulary. The same text always gives the same vocabulary."""
 
 import string
 from pathlib import Path
@@ -18,7 +18,7 @@ SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 MIN_VOCAB_SIZE, MAX_VOCAB_SIZE = 256, 1_000_000
 SAMPLE_CHARACTERS = 200_000_000
 CHARACTER_COVERAGE = 0.99995
-MAX_ALPHABET_SHARE = 0.8
+MAX_ALPHABET_FRACTION = 0.8
 
 _ASCII = string.ascii_letters + string.digits + string.punctuation
 
@@ -26,19 +26,19 @@ _ASCII = string.ascii_letters + string.digits + string.punctuation
 def train_wordpiece(
     source: Source, out: Path, vocab_size: int, lowercase: bool = False, cleaning: Cleaning = NO_CLEANING
 ) -> int:
-    """Write a `transformers` tokenizer folder. Returns its size, which little text leaves smaller."""
+    """Write a `transformers` tokenizer folder. Return the vocabulary size, which is smaller if there is little text."""
     if not MIN_VOCAB_SIZE <= vocab_size <= MAX_VOCAB_SIZE:
         raise UserError(f"--vocab-size must be between {MIN_VOCAB_SIZE} and {MAX_VOCAB_SIZE:,}.")
     with new_directory(out) as staging:
         sample = list(map(cleaning, sample_documents(source, SAMPLE_CHARACTERS)))
-        # BertTokenizer rebuilds its normaliser on every load, so train with the very one it builds.
+        # BertTokenizer rebuilds its normaliser on every load, so train with the normaliser that it builds.
         backend = BertTokenizer(do_lower_case=lowercase).backend_tokenizer
-        alphabet = _alphabet(sample, backend, int(vocab_size * MAX_ALPHABET_SHARE))
+        alphabet = _alphabet(sample, backend, int(vocab_size * MAX_ALPHABET_FRACTION))
         characters = [piece for piece in alphabet if len(piece) == 1]
         trainer = trainers.WordPieceTrainer(
             vocab_size=vocab_size,
             min_frequency=2,
-            # The trainer breaks ties by id, and numbers "##x" pieces in hash order unless given them.
+            # The trainer breaks ties by id, and numbers "##x" pieces in hash order unless they are listed here.
             special_tokens=SPECIAL_TOKENS + sorted(alphabet),
             initial_alphabet=characters,
             limit_alphabet=len(characters),
@@ -53,7 +53,7 @@ def train_wordpiece(
 
 
 def _alphabet(sample: list[str], backend: Tokenizer, limit: int) -> list[str]:
-    """One-character pieces: ASCII, then the sample's characters from the commonest down."""
+    """List the one-character pieces: ASCII first, then the sample's characters from most to least frequent."""
     counts = np.zeros(0x110000, dtype=np.int64)
     for text in sample:
         np.add.at(counts, np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32), 1)

@@ -1,4 +1,4 @@
-"""Where words start, as far as the vocabulary itself shows it."""
+"""Find the tokens that start a word, using only the vocabulary."""
 
 import unicodedata
 from typing import Any
@@ -17,7 +17,7 @@ class WordRule:
             self._joins_left = np.array([piece.startswith(prefix) for piece in pieces])
             self._joins_right = np.ones(size, dtype=bool)
             return
-        # Others mark a space, each in its own way. Decoding a token after another shows whether it has one.
+        # Other tokenizers each mark spaces differently. Decoding a token after another reveals any leading space.
         anchor = tokenizer.encode("a", add_special_tokens=False).ids
         skip = len(tokenizer.decode(anchor))
         texts = [text[skip:] or "." for text in tokenizer.decode_batch([[*anchor, token] for token in range(size)])]
@@ -31,4 +31,4 @@ class WordRule:
 
 
 def _is_in_a_word(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN" or character == "\ufffd"  # some bytes of a character
+    return unicodedata.category(character)[0] in "LMN" or character == "\ufffd"  # U+FFFD is a partial character

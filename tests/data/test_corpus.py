@@ -12,7 +12,7 @@ from bertforge.data.tokenizer import wordpiece
 from bertforge.data.tokenizer.load import describe, load_tokenizer
 
 
-def test_stock_transformers_reads_the_tokenizer_as_cased_with_chinese_split(tmp_path):
+def test_transformers_reads_the_tokenizer_as_cased_with_chinese_split(tmp_path):
     source = Source((write_json_lines(tmp_path / "text.jsonl", ["Café café 北京是首都"] * 5),))
     wordpiece.train_wordpiece(source, tmp_path / "cased", 300)
     wordpiece.train_wordpiece(source, tmp_path / "uncased", 300, lowercase=True)
@@ -36,7 +36,7 @@ def test_the_training_sample_is_bounded_and_reaches_the_end_of_the_input(tmp_pat
     assert load_tokenizer(str(tmp_path / "out")).tokenize("early late") == ["early", "late"]
 
 
-def test_stock_pyarrow_finds_every_document_once(corpus, documents, tokenizer):
+def test_plain_pyarrow_finds_every_document_once(corpus, documents, tokenizer):
     expected = [tuple(ids) for ids in tokenizer(documents, add_special_tokens=False)["input_ids"]]
     assert sorted(stored(corpus, "train") + stored(corpus, "held_out")) == sorted(expected)
     assert (corpus.manifest.documents, corpus.manifest.tokens) == (len(expected), sum(map(len, expected)))
@@ -79,11 +79,11 @@ def test_an_existing_folder_is_not_overwritten(tmp_path, documents, tokenizer):
 
 
 @pytest.mark.parametrize("name", ["train-00001.arrow", "tokenizer/tokenizer.json"])
-@pytest.mark.parametrize("harm", [flip_a_byte, lambda path: path.write_bytes(b""), lambda path: path.unlink()])
-def test_damage_is_found(tmp_path, corpus, name, harm):
+@pytest.mark.parametrize("damage", [flip_a_byte, lambda path: path.write_bytes(b""), lambda path: path.unlink()])
+def test_damage_is_found(tmp_path, corpus, name, damage):
     copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "copy"))
     copy.verify()
-    harm(copy.path / name)
+    damage(copy.path / name)
     with pytest.raises(UserError, match=name):
         copy.verify()
 

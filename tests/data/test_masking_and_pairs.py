@@ -1,4 +1,4 @@
-"""Whole words, spans and pairs, under tokenizers of each family."""
+"""Whole-word masking, span masking and sentence pairs, with tokenizers of each family."""
 
 import json
 from functools import partial
@@ -38,7 +38,7 @@ CHINESE_WORDS = ["我们", "今天", "北京", "大学", "学习", "人工智能
 
 
 def other_family(family, texts, fillers=0):
-    """Its special tokens come last, after `fillers` unused ids."""
+    """Train a BPE or Unigram tokenizer whose special tokens come last, after `fillers` unused ids."""
     if family == "byte-level BPE":
         backend = Tokenizer(models.BPE())
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -59,7 +59,7 @@ def sentences_of(words, joiner, documents, length):
 
 
 def targets_by_document(corpus, tokenizer, texts, masking):
-    """For each sequence that is a whole document: its text, its tokens' places in that, and which are targets."""
+    """For each sequence that is a whole document, yield its text, its tokens' offsets, and which tokens are targets."""
     known = {tuple(tokenizer(text, add_special_tokens=False).input_ids): text for text in texts}
     rows = rows_of(corpus, 256, masking=masking)
     batch = rows.batch(range(3 * rows.per_epoch), 0.3)
@@ -72,22 +72,22 @@ def targets_by_document(corpus, tokenizer, texts, masking):
 
 
 def assert_masked_by_word(found, cut):
-    """Each word is masked whole or not at all, and neighbouring words are not tied to each other."""
+    """Check that each word is masked entirely or not at all, and independently of its neighbours."""
     masked, neighbours = [], []
     for text, spans, flags in found:
-        fates, place = [], 0
+        word_is_masked, offset = [], 0
         for word in cut(text):
-            place = text.index(word, place)
+            offset = text.index(word, offset)
             pieces = [
                 flag
                 for (start, end), flag in zip(spans, flags, strict=True)
-                if start < place + len(word) and end > place
+                if start < offset + len(word) and end > offset
             ]
             assert len(set(pieces)) == 1, (text, word)
-            fates.append(pieces[0])
+            word_is_masked.append(pieces[0])
             masked += [len(pieces)] * pieces[0]
-            place += len(word)
-        neighbours += [after for before, after in pairwise(fates) if before]
+            offset += len(word)
+        neighbours += [after for before, after in pairwise(word_is_masked) if before]
     assert len(masked) > 200 and max(masked) > 2 and np.mean(neighbours) < 0.45
 
 
@@ -100,7 +100,7 @@ def test_whole_words_are_masked_together(tmp_path, documents, tokenizer, family)
 
 
 @pytest.mark.parametrize("family", ["WordPiece", "byte-level BPE"])
-def test_chinese_words_are_the_segmenters(tmp_path, family):
+def test_chinese_word_masking_follows_the_segmenter(tmp_path, family):
     texts = sentences_of(CHINESE_WORDS, "", 60, 8)
     train_wordpiece(Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "tokenizer", 300)
     tokenizer = load_tokenizer(str(tmp_path / "tokenizer")) if family == "WordPiece" else other_family(family, ["a"])
@@ -120,7 +120,7 @@ def test_ids_past_16_bits_and_special_ids_anywhere(tmp_path):
 
 
 @pytest.mark.parametrize(("masking", "shortest", "longest"), [("token", 1, 1.3), ("word", 1.5, 2.6), ("span", 3.5, 9)])
-def test_the_rate_the_fates_and_the_length_of_a_masked_stretch(corpus, masking, shortest, longest):
+def test_the_mask_rate_the_corruption_types_and_the_length_of_masked_spans(corpus, masking, shortest, longest):
     ids, batch = corpus.manifest.tokenizer, rows_of(corpus, 128, masking=masking).batch(range(4_000), 0.15)
     used = batch.labels != NO_LABEL
     labels, shown = batch.labels[used], batch.input_ids.gather(1, batch.targets)[used]
@@ -135,7 +135,7 @@ def test_the_rate_the_fates_and_the_length_of_a_masked_stretch(corpus, masking, 
 
 @pytest.fixture(scope="module", params=[(2, 6), (20, 60)], ids=["short documents", "long documents"])
 def numbered(request, tmp_path_factory):
-    """Sentences of words that each occur once, so that a token's id tells where it is from."""
+    """A corpus in which every word occurs once, so that a token's id identifies where it came from."""
     rng, count, texts, sentence_starts, document_of = np.random.default_rng(0), 6, [], set(), {}
     while count < 40_000:
         sentences = []
@@ -167,15 +167,15 @@ def pairs_in(batch):
 
 
 @pytest.mark.parametrize("task", ["nsp", "sop"])
-def test_pairs_meet_at_sentence_boundaries_and_only_their_text_tells_the_label(numbered, task):
+def test_pairs_meet_at_sentence_boundaries_and_their_shape_does_not_leak_the_label(numbered, task):
     corpus, sentence_starts, document_of = numbered
     rows = rows_of(corpus, 128, pair_task=task)
     batch = rows.batch(range(12 * rows.per_epoch))
     cues, labels = [], []
     for first, second, label in pairs_in(batch):
         assert first[-1] == 5 and second[0] in sentence_starts
-        homes = [{document_of[token] for token in half if token != 5} for half in (first, second)]
-        assert len(homes[0]) == len(homes[1]) == 1 and (homes[0] != homes[1]) == (label and task == "nsp")
+        sources = [{document_of[token] for token in half if token != 5} for half in (first, second)]
+        assert len(sources[0]) == len(sources[1]) == 1 and (sources[0] != sources[1]) == (label and task == "nsp")
         if label == 0:
             assert second[0] == first[-2] + 1
         elif task == "sop":
@@ -203,12 +203,12 @@ def test_a_run_with_pairs_is_the_same_on_any_layout_resumes_and_exports_its_head
     for field in ("loss", "pair_loss", "pair_accuracy", "eval_pair_loss", "grad_norm"):
         assert metrics(tmp_path / "shared", field) == pytest.approx(metrics(tmp_path / "whole", field), abs=1e-4)
 
-    stock = AutoModelForPreTraining.from_pretrained(tmp_path / "whole/export")
+    hf_model = AutoModelForPreTraining.from_pretrained(tmp_path / "whole/export")
     batch, losses = Rows.held_out(Mixture.of(corpus), 32, "nsp").batch(range(10)), []
     for row, slot in (batch.pair_labels != NO_LABEL).nonzero().tolist():
         sequence = (batch.positions[row] == 0).cumsum(0)
         own = sequence == sequence[batch.pair_places[row, slot]]
-        logits = stock(batch.input_ids[row, own][None], token_type_ids=batch.segments[row, own][None])
+        logits = hf_model(batch.input_ids[row, own][None], token_type_ids=batch.segments[row, own][None])
         losses.append(-logits.seq_relationship_logits.log_softmax(1)[0, batch.pair_labels[row, slot]].item())
     assert np.mean(losses) == pytest.approx(metrics(tmp_path / "whole", "eval_pair_loss")[12], abs=1e-5)
 
@@ -225,23 +225,23 @@ def test_what_cannot_give_pairs_is_refused(tmp_path, other_corpus, tokenizer):
         lines.require_fit_for(DataSettings(pair_task="nsp"))
 
 
-def keep_step_3(path, ranks):
+def record_step_3(path, ranks):
     from bertforge.train.engine.engine import Engine
 
     accumulate = Engine.accumulate
 
-    def keeping(engine, batch, step):
+    def recording(engine, batch, step):
         if step == 3:
             path.write_text(json.dumps({name: field.tolist() for name, field in batch._asdict().items()}))
         return accumulate(engine, batch, step)
 
-    Engine.accumulate = keeping
+    Engine.accumulate = recording
 
 
-def test_inspect_shows_the_very_rows_of_a_step(tmp_path, corpus, cli):
+def test_inspect_shows_the_exact_batch_of_a_step(tmp_path, corpus, cli):
     changes = "model.arch=bert data.pair_task=sop data.masking=word data.final_mask_rate=0.1"
     changes += " train.first_batch=3 train.steps=4 train.batch_ramp=1"
-    train(small(corpus, tmp_path / "run", changes), faults=[partial(keep_step_3, tmp_path / "batch.json")])
+    train(small(corpus, tmp_path / "run", changes), faults=[partial(record_step_3, tmp_path / "batch.json")])
     trained_on = json.loads((tmp_path / "batch.json").read_text())
     for where in ([tmp_path / "run"], [corpus.path, "tiny", *small_overrides(corpus, tmp_path / "unused", changes)]):
         shown = json.loads(cli("inspect", *where, "--step=3", "--rows=99", "--json")[1])

@@ -8,7 +8,7 @@ from support import assert_identical_runs, prepare, refused, rows_of, signal_at,
 
 from bertforge.common.errors import UserError
 from bertforge.data.settings import DataSettings
-from bertforge.data.stream.mixture import open_mixture, turn_of
+from bertforge.data.stream.mixture import locate_row, open_mixture
 from bertforge.data.stream.rows import Rows
 from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.recipes.loader import load_settings
@@ -16,10 +16,10 @@ from bertforge.recipes.loader import load_settings
 
 @given(weights=st.lists(st.integers(1, 30), min_size=1, max_size=5), start=st.integers(0, 10**13))
 def test_each_corpus_gives_its_rows_in_order_and_in_exact_proportion(weights, start):
-    turns = [turn_of(row, weights) for row in range(start, start + 2 * sum(weights))]
-    assert Counter(corpus for corpus, _ in turns) == {corpus: 2 * weight for corpus, weight in enumerate(weights)}
+    located = [locate_row(row, weights) for row in range(start, start + 2 * sum(weights))]
+    assert Counter(corpus for corpus, _ in located) == {corpus: 2 * weight for corpus, weight in enumerate(weights)}
     for corpus, weight in enumerate(weights):
-        rows = [row for giver, row in turns if giver == corpus]
+        rows = [row for source, row in located if source == corpus]
         assert rows == list(range(rows[0], rows[0] + len(rows)))
         assert abs(rows[0] - start * weight / sum(weights)) <= len(weights) / 2
 
@@ -38,7 +38,7 @@ def test_without_weights_corpora_count_by_their_size(corpus, other_corpus):
     assert first / second == pytest.approx(corpus.manifest.tokens / other_corpus.manifest.tokens)
 
 
-def test_a_recipe_may_list_them(tmp_path):
+def test_a_recipe_may_list_the_corpora(tmp_path):
     (tmp_path / "mine.yaml").write_text("data:\n  corpus:\n    text/wiki: 3\n    books: 1\n")
     settings = load_settings(str(tmp_path / "mine.yaml"), [])
     assert (settings.data.corpus, settings.run.dir) == (Path("text/wiki:3,books:1"), Path("runs/mine-wiki+books"))
@@ -53,12 +53,12 @@ def test_a_mixed_run_resumes_bit_for_bit_and_only_with_the_same_weights(tmp_path
     assert_identical_runs(tmp_path / "whole", tmp_path / "resumed")
 
 
-def test_refusals(tmp_path, corpus, documents, tokenizer_dir):
+def test_bad_mixtures_are_refused(tmp_path, corpus, documents, tokenizer_dir):
     tokenizer = load_tokenizer(str(tokenizer_dir))
     tokenizer.add_tokens(["another"])
     other = prepare(tmp_path, documents[:9], tokenizer)
     for setting, message in [
-        (f"{corpus.path},{other.path}", "another tokenizer"),
+        (f"{corpus.path},{other.path}", "a different tokenizer"),
         (f"{corpus.path}:1,{corpus.path}", "give each corpus a weight"),
         (f"{corpus.path}:1,{corpus.path}:0", "above 0"),
         (f"{corpus.path}:1,nowhere:1", "no corpus at nowhere"),

@@ -1,4 +1,4 @@
-"""`prepare` as a job: accounting, workers, tasks, kills, cleaning."""
+"""The `prepare` job: document counts, workers, job arrays, resuming after a kill, and text cleaning."""
 
 import json
 import subprocess
@@ -65,7 +65,7 @@ def test_any_workers_tasks_and_files_give_the_same_corpus(
     assert tasks == 1 or prepare_corpus(source, tokenizer, tmp_path / "out", SMALL_PARTS, Workers(1, 0, tasks)) is None
 
 
-def test_after_a_kill_it_goes_on_without_redoing_parts(tmp_path, corpus, text_file, tokenizer, tokenizer_dir):
+def test_a_killed_job_resumes_without_redoing_parts(tmp_path, corpus, text_file, tokenizer, tokenizer_dir):
     program = f"""
 import time
 from pathlib import Path
@@ -73,7 +73,7 @@ from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import Preparation, Source
 from bertforge.data.tokenizer.load import load_tokenizer
 prepare_corpus(Source(({str(text_file)!r},)), load_tokenizer({str(tokenizer_dir)!r}), Path("out"), {SMALL_PARTS!r},
-    on_progress=lambda stage, share, characters: characters > 50_000 and time.sleep(300))
+    on_progress=lambda stage, done, characters: characters > 50_000 and time.sleep(300))
 """
     out = tmp_path / "out"
     with subprocess.Popen(
@@ -103,14 +103,14 @@ def test_parts_of_a_file_that_has_changed_are_not_used(tmp_path, documents, toke
         st.text(st.sampled_from(" \n\t\xa0\u200b\u0301\0[]#.aeΣé文MASK") | st.characters(codec="utf-8")), max_size=5
     )
 )
-def test_remembered_words_give_the_tokenizers_own_ids(tokenizer, texts):
+def test_cached_words_give_the_tokenizers_own_ids(tokenizer, texts):
     encoder = TextEncoder(tokenizer.backend_tokenizer.to_str(), len(tokenizer))
     for text in texts * 2:
         expected = encoder.tokenizer.encode(text, add_special_tokens=False).ids
         assert np.frombuffer(encoder.ids(text), np.uint16).tolist() == expected
 
 
-def test_shards_open_in_stock_datasets(corpus):
+def test_shards_open_in_the_datasets_library(corpus):
     shard = datasets.Dataset.from_file(str(corpus.path / "train-00000.arrow"))
     assert tuple(shard[0]["input_ids"]) == stored(corpus, "train")[0] and shard[0]["sentence_starts"][0]
 
@@ -131,7 +131,7 @@ def test_sentences_in_both_languages(tmp_path, cli):
     flags, long_flags = stored(
         prepare(tmp_path, [text, long_text], tokenizer, held_out_fraction=0, sentences=True), "train", "sentence_starts"
     )
-    assert list(flags) == [not place for sentence in sentences for place in range(len(tokenizer.tokenize(sentence)))]
+    assert list(flags) == [not index for sentence in sentences for index in range(len(tokenizer.tokenize(sentence)))]
     assert long_flags == (True, *[False] * 6) * 2_000
 
 

@@ -214,7 +214,7 @@ def test_a_bad_record_is_named_or_else_skipped_and_counted(tmp_path, name, conte
         ("a.pdf", "x", "Cannot tell the format"),
         ("a.txt", "wide".encode("utf-16-le"), "line 1: not UTF-8"),
         ("a.json", '[{"text": "a"},\n{"text": "cut', "line 2: not valid JSON"),
-        ("a.json", '["a"]\n["b"]', "more follows the array"),
+        ("a.json", '["a"]\n["b"]', "more text follows the array"),
         ("a.csv", "id;say\n1;a", r"no header that names its text among \['id', 'say'\].*--text-field"),
         ("a.csv", "body,content\na,b", "any of"),
         ("a.csv", "1,lost\n2,text\n3,b", "no header"),

@@ -22,7 +22,7 @@ from bertforge.data.stream.shuffle import BLOCK_ROWS, WINDOW_ROWS, shuffled
 
 
 def numbered_corpus(folder, like, lengths, shard_tokens):
-    """Every token is distinct, so a lost or repeated one shows. Ids from 5 up are ordinary."""
+    """Build a corpus of distinct tokens, so that a lost or repeated one shows. Ids from 5 up are not special."""
     writer = ShardWriter(Path(folder), "train", shard_tokens)
     documents = np.split(np.arange(5, 5 + sum(lengths), dtype=np.uint32), np.cumsum(lengths)[:-1])
     writer.add(pa.record_batch({"input_ids": pa.array(documents)}))
@@ -58,7 +58,7 @@ def test_an_epoch_holds_every_token_once_in_well_formed_sequences(corpus, length
 
 
 @pytest.mark.parametrize("mean_length", [10, 60, 5_000])
-def test_rows_are_99_percent_real(tmp_path, corpus, mean_length):
+def test_packed_sequences_have_under_1_percent_padding(tmp_path, corpus, mean_length):
     lengths = np.random.default_rng(0).integers(1, 2 * mean_length, 200_000 // mean_length)
     rows = rows_of(numbered_corpus(tmp_path, corpus, lengths, 50_000)[0], 128, seed=0)
     assert rows.batch(range(rows.per_epoch)).lengths.sum() >= 0.99 * 128 * rows.per_epoch
@@ -75,18 +75,18 @@ def test_one_batch_draws_on_all_of_a_huge_corpus():
     assert len(tenths) == 10 and tenths.min() > 130
 
 
-@pytest.mark.parametrize("rate", [0.15, 0.3])
-def test_masking_shares_and_special_tokens(corpus, rate):
+@pytest.mark.parametrize("mask_rate", [0.15, 0.3])
+def test_corruption_fractions_and_special_tokens(corpus, mask_rate):
     ids = corpus.manifest.tokenizer
     special = torch.tensor(ids.special)
-    batch = rows_of(corpus, 64, seed=0).batch(range(6_000), rate)
+    batch = rows_of(corpus, 64, seed=0).batch(range(6_000), mask_rate)
     used = batch.labels != NO_LABEL
     labels, shown = batch.labels[used], batch.input_ids.gather(1, batch.targets)[used]
     replaced = (shown != ids.mask) & (shown != labels)
 
-    assert len(labels) / (~torch.isin(unmasked(batch), special)).sum() == pytest.approx(rate, abs=0.002)
-    shares = [float(kind.float().mean()) for kind in (shown == ids.mask, replaced, shown == labels)]
-    assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.006)
+    assert len(labels) / (~torch.isin(unmasked(batch), special)).sum() == pytest.approx(mask_rate, abs=0.002)
+    fractions = [float(kind.float().mean()) for kind in (shown == ids.mask, replaced, shown == labels)]
+    assert fractions == pytest.approx([0.8, 0.1, 0.1], abs=0.006)
     assert not torch.isin(labels, special).any() and not torch.isin(shown[replaced], special).any()
     assert shown.max() < ids.size
     assert (batch.input_ids == ids.mask).sum() == (shown == ids.mask).sum()

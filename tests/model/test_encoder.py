@@ -32,9 +32,9 @@ def assert_close(actual, expected):
 
 
 @every_arch
-def test_matches_its_stock_twin_in_every_layer_the_loss_and_the_gradients(arch):
+def test_matches_the_transformers_class_in_every_layer_the_loss_and_the_gradients(arch):
     model = build(arch)
-    twin = to_hf_model(model.settings, model.state_dict(), pad=0, cls=2, sep=3)
+    hf_model = to_hf_model(model.settings, model.state_dict(), pad=0, cls=2, sep=3)
     input_ids = torch.randint(5, VOCAB, (3, LENGTH))
     positions = torch.arange(LENGTH).expand(3, -1)
     targets = torch.rand(3, LENGTH).argsort()[:, :20]
@@ -52,23 +52,23 @@ def test_matches_its_stock_twin_in_every_layer_the_loss_and_the_gradients(arch):
     if arch != "modern":
         loss = loss + F.cross_entropy(model.pair(hidden[:, 0]), is_random)
         pair_inputs = {"token_type_ids": segments, "next_sentence_label": is_random}
-    stock_labels = torch.full_like(input_ids, -100).scatter(1, targets, labels)
-    expected = twin(input_ids, labels=stock_labels, output_hidden_states=True, **pair_inputs)
+    hf_labels = torch.full_like(input_ids, -100).scatter(1, targets, labels)
+    expected = hf_model(input_ids, labels=hf_labels, output_hidden_states=True, **pair_inputs)
     loss.backward()
     expected.loss.backward()
 
     assert_close(layer_states, list(expected.hidden_states))
     assert_close(loss, expected.loss)
     gradients = hf_tensors({name: weight.grad for name, weight in model.named_parameters()}, arch, VOCAB)
-    assert_close(gradients, {name: weight.grad for name, weight in twin.named_parameters()})
+    assert_close(gradients, {name: weight.grad for name, weight in hf_model.named_parameters()})
     assert not model.encoder.embeddings.tokens.weight.grad[VOCAB:].any()
-    assert model.count_parameters() == twin.num_parameters()
+    assert model.count_parameters() == hf_model.num_parameters()
 
 
 @every_arch
-def test_a_packed_row_gives_what_its_sequences_give_alone(arch):
+def test_packed_sequences_give_the_same_output_as_separate_ones(arch):
     model = build(arch)
-    sequences = [torch.randint(5, VOCAB, (length,)) for length in (3, 140, 9, 1, 1)]  # the last two as padding is
+    sequences = [torch.randint(5, VOCAB, (length,)) for length in (3, 140, 9, 1, 1)]  # the last two mimic padding
     positions = [torch.arange(len(sequence)) for sequence in sequences]
     packed = model.encoder(torch.cat(sequences)[None], torch.cat(positions)[None])
     alone = [model.encoder(ids[None], indices[None]) for ids, indices in zip(sequences, positions, strict=True)]
@@ -128,19 +128,19 @@ def test_every_bf16_gradient_is_close_to_its_fp32_value(arch):
 
 
 @pytest.mark.parametrize("dropout", [0.0, 1e-9])
-def test_bf16_attention_is_no_further_from_fp32_than_stock_sdpa(dropout):
-    """With scores as large as trained models have, whose rounding to 16 bits would change the probabilities."""
+def test_bf16_attention_is_no_further_from_fp32_than_plain_sdpa(dropout):
+    """The scores are as large as in trained models, so rounding them to 16 bits would change the probabilities."""
     mix = build("bert", dropout=dropout).encoder.layers[0].attention._mix
-    query, key, value, outer = (torch.randn(4, 2, 2, 128, 64) + 2).bfloat16()
+    query, key, value, grad = (torch.randn(4, 2, 2, 128, 64) + 2).bfloat16()
     mask = torch.zeros(2, 1, 128, 128)
 
     def gradient(attend, dtype):
         inputs = [part.to(dtype).requires_grad_() for part in (query.clone(), key.clone(), value.clone())]
-        return torch.cat(torch.autograd.grad(attend(*inputs), inputs, outer.to(dtype) - 2)).float()
+        return torch.cat(torch.autograd.grad(attend(*inputs), inputs, grad.to(dtype) - 2)).float()
 
     exact = gradient(F.scaled_dot_product_attention, torch.float32)
-    ours, stock = (gradient(attend, torch.bfloat16) for attend in (partial(mix, mask), F.scaled_dot_product_attention))
-    assert (ours - exact).norm() <= (stock - exact).norm()
+    ours, sdpa = (gradient(attend, torch.bfloat16) for attend in (partial(mix, mask), F.scaled_dot_product_attention))
+    assert (ours - exact).norm() <= (sdpa - exact).norm()
 
 
 @pytest.mark.parametrize("arch", ["preln", "modern"])

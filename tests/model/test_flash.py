@@ -1,4 +1,4 @@
-"""What the model hands to FlashAttention, against the masked path, with a kernel for the CPU in its place."""
+"""Compare the FlashAttention path with the masked SDPA path, using a CPU implementation of the kernel."""
 
 from functools import partial
 
@@ -15,7 +15,7 @@ from bertforge.train.engine.compiling import set_compiled
 from bertforge.train.objectives.losses import totals_of
 
 CPU = torch.device("cpu")
-# Shorter than the window, just within it, just beyond it, and two tokens of padding.
+# Sequences shorter than the window, just within it and just beyond it, and two tokens of padding.
 LENGTHS = [[160], [3, 65, 66, 24, 1, 1], [130, 30]]
 POSITIONS = torch.stack([torch.cat([torch.arange(length) for length in row]) for row in LENGTHS])
 IS_TEXT = torch.tensor([[length > 1 for length in row for _ in range(length)] for row in LENGTHS])

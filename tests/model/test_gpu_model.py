@@ -1,4 +1,4 @@
-"""Each attention back end, compiled and not, against fp32 on the CPU. `make gpu-check` runs them."""
+"""Compare each attention back end, compiled and eager, with fp32 on the CPU. `make gpu-check` runs these tests."""
 
 import copy
 
@@ -24,7 +24,7 @@ def build(changes, length):
     shape = f"model.layers=3 model.hidden=128 model.heads=2 model.intermediate=128 data.seq_len={length} {changes}"
     settings = load_settings("tiny", shape.split())
     model = new_model(settings, VOCAB)
-    with torch.no_grad():  # so that attention is far from even
+    with torch.no_grad():  # so that attention is far from uniform
         for layer in model.encoder.layers:
             layer.attention.qkv.weight *= 5
     ids = torch.randint(VOCAB, (4, length))
@@ -68,7 +68,7 @@ def native(dtype):
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 def test_attention_back_ends(arch, length, dtype):
     for backends in ([SDPBackend.MATH], [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        with sdpa_kernel(backends, set_priority=True):  # the CPU's reference needs the last
+        with sdpa_kernel(backends, set_priority=True):  # the CPU reference needs MATH
             compare(f"model.arch={arch}", length, native(dtype))
     if has_flash() and dtype != torch.float32:
         compare(f"model.arch={arch}", length, dtype, flash=True)
@@ -91,7 +91,7 @@ def test_compiled(changes, length, dtype):
 
 @pytest.mark.parametrize("kind", ["selective", "full"])
 def test_compiled_checkpointing_replays_the_same_dropout(kind):
-    """A gradient through other dropout than the loss's would not predict how that loss changes."""
+    """If the backward pass used a different dropout mask, the gradient would not predict how the loss changes."""
     model, batch = build(f"model.layers=1 model.dropout=0.3 train.gradient_checkpointing={kind}", 128)
     model, batch = model.to(GPU), batch.to(GPU)
     loss_function, weight = (
@@ -114,7 +114,7 @@ def test_compiled_checkpointing_replays_the_same_dropout(kind):
 
 @pytest.mark.parametrize("kind", ["selective", "full"])
 def test_compiled_checkpointing_replays_the_dropout_inside_flash_attention(kind):
-    """Only the kernel drops out here, so the same seed must give the gradient that it gives without checkpointing."""
+    """Only the kernel applies dropout here, so one seed must give the same gradient with and without checkpointing."""
     if not has_flash():
         pytest.skip("FlashAttention needs an A100 or newer")
     model, batch = build("model.layers=1", 128)
