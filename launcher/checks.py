@@ -34,7 +34,7 @@ GRADIENT_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
 
 @dataclass(frozen=True)
 class Plan:
-    """The job to check, which may be for other hardware than is here."""
+    """The job to check, which may be meant for other hardware than this machine's."""
 
     settings: Settings
     gpu: str | None
@@ -47,10 +47,10 @@ class Report:
         self._shown = shown
         self.failures: list[str] = []
 
-    def check(self, name: str, look: Callable[[], str]) -> bool:
-        """`look` returns what it found, or raises what is wrong."""
+    def check(self, name: str, run_check: Callable[[], str]) -> bool:
+        """`run_check` returns a description of what it found, or raises an error if the check fails."""
         try:
-            verdict, text = "ok", look()
+            verdict, text = "ok", run_check()
         except (UserError, OSError) as error:
             verdict, text = "FAIL", str(error)
             self.failures.append(name)
@@ -64,7 +64,7 @@ class Report:
 
 
 def examine(plan: Plan, ranks: Ranks) -> None:
-    release_signals()  # there is nothing to save
+    release_signals()  # the doctor has no checkpoint to save, so a signal may end it at once
     report = Report(ranks.is_leader)
     report.check("versions", partial(_versions, ranks))
     for precision in sorted({"fp32", agree_on_precision(plan.settings.train.precision, ranks)}):
@@ -73,19 +73,19 @@ def examine(plan: Plan, ranks: Ranks) -> None:
     if ranks.nodes > 1:
         speed, found = measure_network(ranks)
         report.line("ok", "network", found)
-    # The others are done. Reading a large corpus takes the leader as long as it takes.
+    # Only the leader continues, without the watchdog, because verifying a large corpus can take any length of time.
     ranks.part()
     watchdog.stop()
     if not ranks.is_leader:
         return
-    _examine_the_run(plan, ranks, report, speed)
+    _examine_run(plan, ranks, report, speed)
     if report.failures:
-        raise UserError(f"Not ready: mend {', '.join(report.failures)}.")
+        raise UserError(f"Not ready: fix {', '.join(report.failures)}.")
     say("No problems found.")
 
 
-def _examine_the_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | None) -> None:
-    settings, gpu = plan.settings, GPUS[plan.gpu] if plan.gpu else _gpu_here(ranks.device)
+def _examine_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | None) -> None:
+    settings, gpu = plan.settings, GPUS[plan.gpu] if plan.gpu else _local_gpu(ranks.device)
     count = plan.gpus or (forecast.GPUS_IN_A_NODE if plan.gpu else ranks.size)
     vocab_size = VOCAB_SIZE
     if not plan.corpus_required and not settings.data.corpus.exists():
@@ -104,12 +104,12 @@ def _examine_the_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float 
             clusters = forecast.typical_clusters(count)
             if bandwidth:
                 clusters = {"this network": forecast.Cluster(count, bandwidth, ranks.size // ranks.nodes)}
-            _report_the_time(report, settings, vocab_size, gpu, count, clusters)
+            _report_time(report, settings, vocab_size, gpu, count, clusters)
     else:
-        report.line("skip", "gpu", "there is none here: name the job's with --gpu v100 or --gpu a100")
+        report.line("skip", "gpu", "this machine has none: name the job's GPU with --gpu v100 or --gpu a100")
 
 
-def _gpu_here(device: torch.device) -> Gpu | None:
+def _local_gpu(device: torch.device) -> Gpu | None:
     if device.type != "cuda":
         return None
     properties = torch.cuda.get_device_properties(device)
@@ -129,13 +129,10 @@ def _gradients(settings: Settings, precision: Precision, ranks: Ranks) -> str:
     from ..train.self_test import engine_error  # imports DeepSpeed, which must follow the choice of device
 
     error = engine_error(settings, precision, ranks)
-    found = (
-        f"ZeRO-2 in {precision} on {ranks.size} x {device_name(ranks.device)} is within {error:.1e} of plain PyTorch"
-    )
+    devices = f"{ranks.size} x {device_name(ranks.device)}"
+    found = f"ZeRO-2 in {precision} on {devices} is within {error:.1e} of plain PyTorch"
     if not error <= GRADIENT_TOLERANCE[precision]:
-        raise UserError(
-            f"{found}, which is wrong. Do not train on this installation: use the versions in constraints.txt."
-        )
+        raise UserError(f"{found}, which is too far. Do not train until you install the versions in constraints.txt.")
     return found
 
 
@@ -154,24 +151,23 @@ def _tokenizer(corpus: Corpus) -> str:
 
     manifest = corpus.manifest
     if describe(load_tokenizer(str(corpus.tokenizer_dir))) != manifest.tokenizer:
-        raise UserError("transformers reads it otherwise than `prepare` did. Use the versions in constraints.txt.")
-    return (
-        f"{manifest.tokenizer.size:,} tokens; {manifest.unknown_tokens / manifest.tokens:.2%} of the corpus is unknown"
-    )
+        raise UserError("transformers reads it differently than `prepare` did. Use the versions in constraints.txt.")
+    unknown = manifest.unknown_tokens / manifest.tokens
+    return f"{manifest.tokenizer.size:,} tokens; {unknown:.2%} of the corpus is unknown"
 
 
 def _run(settings: Settings, mixture: Mixture) -> str:
     checkpoint, damaged, _ = find_start(settings, mixture)
-    start = f"goes on from {checkpoint.path}" if checkpoint else "starts at step 1"
-    passed_over = "".join(f"\n{bad.path.name} is passed over: {damage}" for bad, damage in damaged.items())
-    return f"{settings.run.dir} {start}{passed_over}"
+    start = f"resumes from {checkpoint.path}" if checkpoint else "starts at step 1"
+    skipped = "".join(f"\n{bad.path.name} is skipped: {damage}" for bad, damage in damaged.items())
+    return f"{settings.run.dir} {start}{skipped}"
 
 
 def _source(settings: Settings, mixture: Mixture) -> str:
     from ..hub.init_from import import_source
 
     if find_start(settings, mixture).checkpoint:
-        return f"{settings.model.init_from} is needed no more"
+        return f"{settings.model.init_from} is no longer needed"
     _, remarks = import_source(settings, mixture)
     return "\n".join([f"{settings.model.init_from} is fetched, and every tensor is accounted for", *remarks])
 
@@ -187,7 +183,7 @@ def _disk(settings: Settings, vocab_size: int) -> str:
     found = f"checkpoints and export need {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free"
     if needed - used > free:
         raise UserError(f"{found}. Choose another run.dir, or keep fewer: checkpoint.keep, checkpoint.keep_every.")
-    return f"{found}, quotas aside"
+    return f"{found} (quotas are not checked)"
 
 
 def _support(gpu: Gpu) -> str:
@@ -206,7 +202,7 @@ def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
     return f"{found}\n{remark}" if remark else found
 
 
-def _report_the_time(
+def _report_time(
     report: Report, settings: Settings, vocab_size: int, gpu: Gpu, count: int, clusters: dict[str, forecast.Cluster]
 ) -> None:
     precision, rows, _ = footprint.set_up_on(gpu, count, settings, vocab_size)

@@ -22,7 +22,7 @@ _EXTRAS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = ArgumentParser(prog="bertforge", description="Pretrain BERT-size encoders on DeepSpeed ZeRO-2.")
+    parser = ArgumentParser(prog="bertforge", description="Pretrain, fine-tune and serve BERT-size encoders.")
     subparsers = parser.add_subparsers(metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f".commands.{name.replace('-', '_')}", __package__)
@@ -42,7 +42,7 @@ def rank_main() -> None:
         prog="deepspeed launcher/run.py",
         description="Pretrain, as one rank of a launcher. With no recipe and no data.corpus, run the demo.",
     )
-    parser.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value")
+    parser.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value", help="the run's settings")
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)  # also in LOCAL_RANK
     parser.add_argument("--deepspeed", action="store_true", help=argparse.SUPPRESS)  # customary, and implied
     add_training_options(parser)
@@ -55,7 +55,7 @@ def rank_main() -> None:
 
 def _run(args: Namespace) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a character that the locale lacks is no failure
+        sys.stdout.reconfigure(errors="backslashreplace")  # do not fail on a character that the locale lacks
     try:
         srun.adopt_rank()
         args.command(args)

@@ -1,4 +1,4 @@
-"""English that every Python carries: its help topics and the standard library's docstrings."""
+"""The demo's text, which every Python installation has: its help topics and the standard library's docstrings."""
 
 import ast
 import sysconfig
@@ -22,7 +22,7 @@ def _is_prose(text: str) -> bool:
 
 
 def _docstrings() -> Iterator[str]:
-    """Parsed, not imported: some modules open windows or browsers on import."""
+    """Parse the modules without importing them, because some open windows or browsers on import."""
     library = Path(sysconfig.get_path("stdlib"))
     for path in sorted([*library.glob("*.py"), *library.glob("*/*.py"), *library.glob("*/*/*.py")]):
         if _NOT_PROSE.isdisjoint(path.relative_to(library).parts):

@@ -13,44 +13,51 @@ from ..common.settings import flatten
 from ..data.settings import Format, Source, TextUnit
 from ..data.tokenizer.cleaning import UnicodeForm
 from ..recipes.loader import setting_names
-from ..serve.settings import STATE
+from ..serve.settings import STATE, THRESHOLD
 
 DEFAULT = "default: %(default)s"
-MODEL_HELP = "RUN[@STEP], a transformers folder or a Hub name"
+MODEL_HELP = "a run directory as RUN[@STEP], a transformers folder or a Hub name"
+TOKENIZER_HELP = "a tokenizer or model folder, a run directory or a Hub name"
 
 
 def add_inputs(parser: ArgumentParser, out: str = "DIR") -> None:
-    parser.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="files, folders, patterns, or hf:OWNER/NAME[:CONFIG]"
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar=out)
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders, globs or hf:OWNER/NAME[:CONFIG]")
+    add_out(parser, out)
     add_text_options(parser)
     parser.add_argument("--normalize", type=str.upper, choices=get_args(UnicodeForm), help="normalise Unicode first")
     parser.add_argument("--simplified", action="store_true", help="turn Traditional Chinese into Simplified first")
 
 
+def add_out(parser: ArgumentParser, metavar: str = "DIR") -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help="where to write the result")
+
+
 def add_text_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: by each file's name")
-    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="default: %(default)s")
-    parser.add_argument("--split", default="train", metavar="NAME", help="of a data set (default: %(default)s)")
-    parser.add_argument("--skip-bad", action="store_true", help="pass over unreadable documents, and count them")
+    parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: from the file extension")
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=f"the text encoding; {DEFAULT}")
+    parser.add_argument("--split", default="train", metavar="NAME", help=f"the split of a Hub data set; {DEFAULT}")
+    parser.add_argument("--skip-bad", action="store_true", help="skip unreadable documents, and count them")
     parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
     parser.add_argument(
         "--text-unit",
         choices=get_args(TextUnit),
         default="line",
-        help="one document of a text file: a line (the default), a block between blank lines, or the file",
+        help="what one document of a text file is: a line (the default), a block between blank lines, or the file",
     )
 
 
 def add_training_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--ranks", type=positive, metavar="N", help="default: one for each GPU, or one on the CPU")
-    parser.add_argument("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="instead of ds_configs/")
+    parser.add_argument("--ranks", type=positive, metavar="N", help="processes; default: one per GPU, or 1 on CPU")
+    parser.add_argument("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="a custom DeepSpeed config")
     _list_settings(parser, setting_names())
 
 
+def add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="settings to change, listed below")
+
+
 def add_settings(parser: ArgumentParser, defaults: BaseModel) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    add_overrides(parser)
     _list_settings(parser, list(flatten(defaults)))
 
 
@@ -70,13 +77,17 @@ def with_deepspeed_config(args: Namespace, overrides: list[str]) -> list[str]:
 
 
 def add_state(parser: ArgumentParser, of_one_task: bool = True) -> None:
-    parser.add_argument("--state", type=Path, default=STATE, metavar="DIR", help=DEFAULT)
+    parser.add_argument("--state", type=Path, default=STATE, metavar="DIR", help=f"the server's state; {DEFAULT}")
     if of_one_task:
         parser.add_argument("--task", metavar="NAME", help="needed if the server has several tasks")
 
 
+def add_threshold(parser: ArgumentParser) -> None:
+    parser.add_argument("--threshold", type=fraction, default=THRESHOLD, help=f"defer below this confidence; {DEFAULT}")
+
+
 def add_part(parser: ArgumentParser) -> None:
-    parser.add_argument("--task", type=_part, default=(1, 1), metavar="I/N", help="do part I, from 1, of N commands")
+    parser.add_argument("--task", type=_part, default=(1, 1), metavar="I/N", help="do part I of N, counting from 1")
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -87,7 +98,7 @@ def _part(text: str) -> tuple[int, int]:
 
 
 def add_backbone(parser: ArgumentParser) -> None:
-    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="of a light method's model, if it has moved")
+    parser.add_argument("--backbone", metavar="NAME_OR_DIR", help="a PEFT model's backbone, if it has moved")
 
 
 def positive(text: str) -> int:
@@ -98,5 +109,5 @@ def positive(text: str) -> int:
 
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a share from 0 to 1")
+        raise argparse.ArgumentTypeError(f"{text} is not a fraction from 0 to 1")
     return float(text)

@@ -1,4 +1,4 @@
-"""`bertforge inspect --step`: the very rows that a step trains on."""
+"""`bertforge inspect --step`: show the exact rows (packed sequences) that a training step uses."""
 
 import json
 from collections.abc import Callable
@@ -36,12 +36,12 @@ def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: 
         fields = {name: field.tolist() for name, field in batch._asdict().items()}
         print(json.dumps({"step": step, "rows": list(numbers[:count]), **fields}))
         return
-    console, spell = get_console(), mixture.first.tokenizer().id_to_token
+    console, id_to_token = get_console(), mixture.first.tokenizer().id_to_token
     legend = Text.assemble("A target reads {", ("shown", _SHOWN), "|", ("answer", _TARGET), "}.")
     console.print(Text(f"Step {step:,} trains on rows {numbers[0]:,} to {numbers[-1]:,}. ") + legend)
     for number, row in zip(numbers, batch.split(1), strict=False):
         console.print(Text(f"\nRow {number:,}", "bold"))
-        for line in _sequences(row, spell, {mixture.vocabulary.cls, mixture.vocabulary.sep}, settings):
+        for line in _render(row, id_to_token, {mixture.vocabulary.cls, mixture.vocabulary.sep}, settings):
             console.print(line)
 
 
@@ -52,9 +52,9 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
         settings = load_settings(recipe or "base", [*overrides, f"data.corpus={path}"])
         return settings, rows_of_step(step, settings.schedules, Progress(), [])
     if arguments:
-        raise UserError(f"{path} is a run, which has its settings. Give a recipe or settings only with a corpus.")
+        raise UserError(f"{path} is a run, which has its own settings. Give a recipe or settings only with a corpus.")
     settings, start = run.settings(), Progress()
-    if settings.run.origin:  # its rows began where another run's ended, which only its checkpoints know
+    if settings.run.origin:  # a branch continues another run's data, from a position only its checkpoints hold
         earlier = [found for found in list_checkpoints(run.checkpoints) if found.step < step]
         if not earlier:
             raise UserError(f"{path} is a branch, and has no checkpoint before step {step:,}. Choose a later step.")
@@ -62,22 +62,22 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
     return settings, rows_of_step(step, settings.schedules, start, read_rollbacks(run.rollbacks))
 
 
-def _sequences(row: Batch, spell: Callable[[int], str | None], boundaries: set[int], settings: Settings) -> list[Text]:
+def _render(row: Batch, to_text: Callable[[int], str | None], boundaries: set[int], settings: Settings) -> list[Text]:
     def word(token: int) -> str:
-        text = spell(token) or ""
-        return text if text.isprintable() else ascii(text)[1:-1]  # a corpus must not steer the terminal
+        text = to_text(token) or ""
+        return text if text.isprintable() else ascii(text)[1:-1]  # escape terminal control codes
 
     ids, positions, segments = (field[0].tolist() for field in (row.input_ids, row.positions, row.segments))
     answers = dict(zip(row.targets[0].tolist(), row.labels[0].tolist(), strict=True))
     slots = zip(row.pair_places[0].tolist(), row.pair_labels[0].tolist(), strict=True)
-    pairs, length = {place: label for place, label in slots if label != NO_LABEL}, int(row.lengths[0])
+    pairs, length = {index: label for index, label in slots if label != NO_LABEL}, int(row.lengths[0])
     lines: list[Text] = []
-    for place, token in enumerate(ids[:length]):
-        if positions[place] == 0:
-            told = f"({_LABELS[settings.data.pair_task][pairs[place] != IS_NEXT]}) " if place in pairs else ""
-            lines.append(Text.assemble((told, _TARGET)))
-        if answers.get(place, NO_LABEL) != NO_LABEL:
-            lines[-1] += Text.assemble("{", (word(token), _SHOWN), "|", (word(answers[place]), _TARGET), "} ")
+    for index, token in enumerate(ids[:length]):
+        if positions[index] == 0:
+            relation = f"({_LABELS[settings.data.pair_task][pairs[index] != IS_NEXT]}) " if index in pairs else ""
+            lines.append(Text.assemble((relation, _TARGET)))
+        if answers.get(index, NO_LABEL) != NO_LABEL:
+            lines[-1] += Text.assemble("{", (word(token), _SHOWN), "|", (word(answers[index]), _TARGET), "} ")
         else:
-            lines[-1].append(f"{word(token)} ", _BOUNDARY if token in boundaries else _SECOND * segments[place])
+            lines[-1].append(f"{word(token)} ", _BOUNDARY if token in boundaries else _SECOND * segments[index])
     return lines + ([Text(f"({len(ids) - length} of padding)", "dim")] if length < len(ids) else [])

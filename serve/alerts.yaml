@@ -1,4 +1,4 @@
-# For Prometheus's rule_files.
+# Alert rules. List this file under rule_files in Prometheus's configuration.
 groups:
   - name: bertforge
     rules:
@@ -15,8 +15,8 @@ groups:
           / sum by (instance) (rate(bertforge_requests_total{route=~"/predict|/feedback"}[5m])) > 0.005
         for: 5m
         annotations:
-          summary: Over 0.5% of requests to {{ $labels.instance }} fail or are turned away
+          summary: Over 0.5% of requests to {{ $labels.instance }} fail or are rejected as overload
       - alert: BertforgeDrift
         expr: bertforge_drift == 1
         annotations:
-          summary: The outputs of {{ $labels.task }} are unlike those on its dev set
+          summary: The outputs of {{ $labels.task }} have drifted from those on its dev set

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..common.errors import UserError
 from .batcher import Overloaded
-from .middleware import RequestGuard, overloaded, refusal
+from .middleware import RequestGuard, error_response, overloaded
 from .schemas import Answer, Answers, Correction, Facts, NewModel, Question, TooLarge
 from .service import NoSuchTask, Service, StoreFull
 
@@ -21,7 +21,7 @@ _STATUSES = {NoSuchTask: 404, TooLarge: 413, StoreFull: 507}
 def make_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        housekeeping = asyncio.create_task(service.keep_house())
+        housekeeping = asyncio.create_task(service.run_housekeeping())
         yield
         housekeeping.cancel()
         await service.save_samples()
@@ -36,7 +36,7 @@ def make_app(service: Service) -> FastAPI:
 
     @app.post("/feedback", status_code=201)
     async def feedback(correction: Correction) -> Facts:
-        return {"id": await service.take(correction)}
+        return {"id": await service.add_correction(correction)}
 
     @app.get("/tasks")
     async def tasks() -> list[Facts]:
@@ -69,14 +69,14 @@ def make_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     for kind in (UserError, Overloaded, RequestValidationError):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, Overloaded):
         return overloaded()
-    if isinstance(error, RequestValidationError):  # FastAPI's own answer would send the input back
+    if isinstance(error, RequestValidationError):  # FastAPI's default response would echo the input
         problems = (f"{'.'.join(map(str, one['loc']))[:80]!a}: {one['msg']}" for one in error.errors()[:3])
-        return refusal(422, "; ".join(problems))
-    return refusal(_STATUSES.get(type(error), 422), str(error))  # type: ignore[arg-type]
+        return error_response(422, "; ".join(problems))
+    return error_response(_STATUSES.get(type(error), 422), str(error))  # type: ignore[arg-type]

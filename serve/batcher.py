@@ -1,4 +1,4 @@
-"""A few threads run the models. What arrives while they work goes in together next, and is batched by length."""
+"""Dynamic batching: a few threads run the models, and requests that arrive meanwhile form the next batch."""
 
 import asyncio
 from collections import deque
@@ -10,9 +10,9 @@ import torch
 from ..tasks.examples import Example, Prediction
 from ..tasks.predictor import Predictor
 
-CPU_ROUND = 6_000  # on a CPU more runs little faster, and the first in line would wait for the last
-GPU_ROUND = 64_000  # in characters too
-MOST_THREADS = 4
+# A worker takes this many characters at once. On a CPU, more is hardly faster and delays the first request.
+CPU_BATCH_CHARACTERS, GPU_BATCH_CHARACTERS = 6_000, 64_000
+MAX_THREADS = 4
 TEXT_OVERHEAD = 32  # what even an empty text costs, in characters
 
 
@@ -20,7 +20,7 @@ class Overloaded(Exception):
     pass
 
 
-class _Waiting(NamedTuple):
+class _Request(NamedTuple):
     predictor: Predictor
     examples: list[Example]
     cost: int
@@ -30,12 +30,14 @@ class _Waiting(NamedTuple):
 class Batcher:
     def __init__(self, capacity: int, device: torch.device) -> None:
         cores, on_cpu = torch.get_num_threads(), device.type == "cpu"
-        # Short texts keep cores busier side by side than shared out within each pass.
-        self._most_workers, self._round = (min(cores, MOST_THREADS), CPU_ROUND) if on_cpu else (1, GPU_ROUND)
-        own_cores = (cores // self._most_workers,)
-        self._threads = ThreadPoolExecutor(self._most_workers, "model", torch.set_num_threads, own_cores)
+        # On short texts, parallel forward passes use the cores better than one pass on all of them.
+        self._max_workers = min(cores, MAX_THREADS) if on_cpu else 1
+        self._batch_characters = CPU_BATCH_CHARACTERS if on_cpu else GPU_BATCH_CHARACTERS
+        self._threads = ThreadPoolExecutor(
+            self._max_workers, "model", initializer=torch.set_num_threads, initargs=(cores // self._max_workers,)
+        )
         self._capacity = capacity
-        self._queue: deque[_Waiting] = deque()
+        self._queue: deque[_Request] = deque()
         self._workers: list[asyncio.Task[None]] = []
         self.texts = self.characters = 0  # waiting or being computed
 
@@ -47,30 +49,30 @@ class Batcher:
         if self.full:
             raise Overloaded
         cost = sum(len(example.text) + len(example.pair or "") + TEXT_OVERHEAD for example in examples)
-        waiting = _Waiting(predictor, examples, cost, asyncio.get_running_loop().create_future())
-        self._queue.append(waiting)
+        request = _Request(predictor, examples, cost, asyncio.get_running_loop().create_future())
+        self._queue.append(request)
         self.texts, self.characters = self.texts + len(examples), self.characters + cost
         self._workers = [worker for worker in self._workers if not worker.done()]
-        if len(self._workers) < self._most_workers:
+        if len(self._workers) < self._max_workers:
             self._workers.append(asyncio.create_task(self._work()))
-        return await waiting.answer
+        return await request.answer
 
     async def _work(self) -> None:
         while self._queue:
-            by_model: dict[Predictor, list[_Waiting]] = {}
+            by_model: dict[Predictor, list[_Request]] = {}
             taken = 0
-            while self._queue and (not taken or taken + self._queue[0].cost <= self._round):
+            while self._queue and (not taken or taken + self._queue[0].cost <= self._batch_characters):
                 taken += self._queue[0].cost
                 by_model.setdefault(self._queue[0].predictor, []).append(self._queue.popleft())
             for predictor, requests in by_model.items():
                 await self._answer(predictor, requests)
 
-    async def _answer(self, predictor: Predictor, requests: list[_Waiting]) -> None:
+    async def _answer(self, predictor: Predictor, requests: list[_Request]) -> None:
         examples = [example for request in requests for example in request.examples]
         run = asyncio.get_running_loop().run_in_executor(self._threads, predictor.predict, examples)
         await asyncio.wait([run])
         failure, start = run.exception(), 0
-        if failure and len(requests) > 1:  # so that one request cannot fail the others
+        if failure and len(requests) > 1:  # retry one by one, so that a bad request cannot fail the others
             for request in requests:
                 await self._answer(predictor, [request])
             return

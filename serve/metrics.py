@@ -1,4 +1,4 @@
-"""What Prometheus sees. alerts.yaml has the rules for it."""
+"""The Prometheus metrics. alerts.yaml has alert rules for them."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -15,7 +15,7 @@ class Metrics:
         self.seconds = Histogram("bertforge_request_seconds", "Latency", ["route"], buckets=_SECONDS, registry=registry)
         self.answers = Counter("bertforge_answers", "Answers", ["task", "defer"], registry=registry)
         self.drift = Gauge("bertforge_drift", "1 if the last window had drifted", ["task"], registry=registry)
-        self.distance = Gauge("bertforge_drift_statistic", "Of that window", ["task"], registry=registry)
+        self.distance = Gauge("bertforge_drift_statistic", "Last KS statistic", ["task"], registry=registry)
         Gauge("bertforge_queue_texts", "Texts not yet answered", registry=registry).set_function(lambda: batcher.texts)
-        for status in ("200", "500", "503"):  # a counter that appears at 1 has no rate, and raises no alert
+        for status in ("200", "500", "503"):  # start at 0, or rate() misses the first error and no alert fires
             self.requests.labels("/predict", status)

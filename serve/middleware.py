@@ -1,4 +1,4 @@
-"""What every request passes first: the token, the limits, and the stopwatch."""
+"""Middleware for every request: authentication, size and load limits, and latency metrics."""
 
 import asyncio
 import secrets
@@ -13,16 +13,16 @@ from .metrics import Metrics
 from .settings import BODY_SECONDS, MAX_BODY_BYTES, MAX_OPEN_REQUESTS, ServeSettings, is_loopback
 
 _PUBLIC = {"/health", "/ready", "/docs", "/openapi.json"}
-_TIMED = {"/predict", "/feedback"}
+_MODEL_ROUTES = {"/predict", "/feedback"}
 
 
-def refusal(status: int, detail: str) -> Response:
+def error_response(status: int, detail: str) -> Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
     return JSONResponse({"detail": detail}, status, headers)
 
 
 def overloaded() -> Response:
-    return refusal(503, "The server has too much to do. Try again in a moment.")
+    return error_response(503, "The server is overloaded. Try again in a moment.")
 
 
 class RequestGuard:
@@ -36,53 +36,50 @@ class RequestGuard:
             return
         start, status = time.perf_counter(), 500
 
-        async def noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         self._open += 1
         try:
-            body = self._refuse(scope) or await _read(receive)
+            body = self._check(scope) or await _read_body(receive)
             if isinstance(body, Response):
-                await body(scope, receive, noting)
+                await body(scope, receive, send_and_record)
             else:
-                await self._app(scope, _replay(body, receive), noting)
+                await self._app(scope, _replay(body, receive), send_and_record)
         finally:
             self._open -= 1
-            route = scope["path"] if scope["path"] in _TIMED else "other"
+            route = scope["path"] if scope["path"] in _MODEL_ROUTES else "other"
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(time.perf_counter() - start)
 
-    def _refuse(self, scope: Scope) -> Response | None:
+    def _check(self, scope: Scope) -> Response | None:
         headers, path, settings = Headers(scope=scope), scope["path"], self._settings
         admin_token = settings.admin_token or settings.token
-        is_admin = _bears(headers, admin_token)
+        is_admin = _has_token(headers, admin_token)
         if scope["method"] not in ("GET", "HEAD") and path.startswith("/tasks"):
             if not admin_token:
-                return refusal(403, "Changing models needs a token. Start the server with BERTFORGE_ADMIN_TOKEN set.")
+                return error_response(403, "To change models, start the server with BERTFORGE_ADMIN_TOKEN set.")
             if not is_admin:
-                return refusal(401, "Changing models needs the header Authorization: Bearer TOKEN.")
-        # A web page can point a name of its own at this machine, so on loopback only a local name goes without.
+                return error_response(401, "Changing models needs the header Authorization: Bearer TOKEN.")
+        # To stop DNS rebinding, a request without a token must use a local host name, even on loopback.
         local = self._on_loopback and not settings.token and is_loopback(_host(headers))
-        if not (local or path in _PUBLIC or is_admin or _bears(headers, settings.token)):
-            return refusal(401, "This needs the header Authorization: Bearer TOKEN, with the server's BERTFORGE_TOKEN.")
+        if not (local or path in _PUBLIC or is_admin or _has_token(headers, settings.token)):
+            return error_response(401, "Send the server's BERTFORGE_TOKEN in the header Authorization: Bearer TOKEN.")
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return _too_large()
-        if (
-            path in _TIMED
-            and scope["method"] == "POST"
-            and "application/json" not in headers.get("content-type", "").split(";")[0].lower()
-        ):
-            return refusal(415, "Send JSON, with the header Content-Type: application/json.")
+        content_type = headers.get("content-type", "").split(";")[0].lower()
+        if path in _MODEL_ROUTES and scope["method"] == "POST" and "application/json" not in content_type:
+            return error_response(415, "Send JSON, with the header Content-Type: application/json.")
         return overloaded() if self._open > MAX_OPEN_REQUESTS and scope["method"] != "GET" else None
 
 
-def _bears(headers: Headers, token: str | None) -> bool:
+def _has_token(headers: Headers, token: str | None) -> bool:
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    return bool(
-        token and scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), token.encode())
-    )
+    if not token or scheme.lower() != "bearer":
+        return False
+    return secrets.compare_digest(given.encode("latin-1"), token.encode())
 
 
 def _host(headers: Headers) -> str:
@@ -93,10 +90,10 @@ def _host(headers: Headers) -> str:
 
 
 def _too_large() -> Response:
-    return refusal(413, f"A request may have {MAX_BODY_BYTES:,} bytes. Send fewer or shorter texts.")
+    return error_response(413, f"A request is limited to {MAX_BODY_BYTES:,} bytes. Send fewer or shorter texts.")
 
 
-async def _read(receive: Receive) -> bytes | Response:
+async def _read_body(receive: Receive) -> bytes | Response:
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):
@@ -106,14 +103,14 @@ async def _read(receive: Receive) -> bytes | Response:
                 if not message.get("more_body") and len(body) <= MAX_BODY_BYTES:
                     return bytes(body)
     except TimeoutError:
-        return refusal(408, f"The request did not arrive within {BODY_SECONDS} seconds.")
+        return error_response(408, f"The request did not arrive within {BODY_SECONDS} seconds.")
     return _too_large()
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
+    async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return again
+    return replay

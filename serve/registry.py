@@ -1,9 +1,10 @@
-"""The model that answers for each task. The store decides which; a swap is one assignment, after the load."""
+"""The loaded model of each task. The store says which to serve, and a new one is swapped in only once it has loaded."""
 
 import logging
 import re
 import threading
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from ..common.errors import UserError
 from ..tasks.examples import Example
 from ..tasks.models.task_model import open_task_model, read_spec
 from ..tasks.predictor import Predictor
-from .drift import DriftWatch
+from .drift import DriftMonitor
 from .settings import TASK_NAME
 from .store import Release, Store
 
@@ -23,23 +24,23 @@ class Served:
     def __init__(self, task: str, model: str, backbone: str | None, device: torch.device) -> None:
         self.predictor = Predictor(open_task_model(model, device, backbone, share=True))
         self.spec, self.kind = self.predictor.model.spec, self.predictor.model.kind
-        self.predictor.predict([Example("a", "b" if self.spec.pairs else None)])  # a broken model shows now
-        moved_to = _lasting(backbone) if backbone and self.spec.backbone else None
-        self.release = Release(task, _lasting(model), moved_to, self.predictor.model.version())
-        self.watch = DriftWatch(self.spec.dev_outputs)
+        self.predictor.predict([Example("a", "b" if self.spec.pairs else None)])  # fail early if it is broken
+        moved_to = _absolute(backbone) if backbone and self.spec.backbone else None
+        self.release = Release(task, _absolute(model), moved_to, self.predictor.model.version())
+        self.drift_monitor = DriftMonitor(self.spec.dev_outputs)
 
 
 class Registry:
     def __init__(self, store: Store, folder: Path, device: torch.device) -> None:
         self.store, self._folder, self.device = store, folder, device
-        self.served: dict[str, Served] = {}  # replaced, and never changed, so that readers need no lock
-        self._changing = threading.Lock()
-        self._named: list[str] = []
+        self.served: dict[str, Served] = {}  # once serving, it is replaced and never mutated, so readers need no lock
+        self._lock = threading.Lock()
+        self._command_line_tasks: list[str] = []
         self._failed: set[Release] = set()
 
     def start(self, models: Mapping[str, str], backbone: str | None, reset: bool) -> None:
-        """A model that was named before goes on at whatever has replaced it since."""
-        self._named, history = list(models), self.store.history(with_withdrawn=True)
+        """Serve the command line's models. If one was served before and then updated, keep serving the update."""
+        self._command_line_tasks, history = list(models), self.store.history(with_withdrawn=True)
         for task, model in models.items():
             served = Served(task, model, backbone, self.device)
             named = served.release._replace(by_command=True)
@@ -50,23 +51,23 @@ class Registry:
             self.served[task] = served
         for releases in self.store.history().values():
             for release in releases:
-                self._find_again(release)
-        if failures := self.follow_the_store():
+                self._relocate_if_moved(release)
+        if failures := self.sync_with_store():
             raise UserError(f"{failures[0]} Restore it, or serve a model under that task's name with --reset.")
 
-    def follow_the_store(self) -> list[str]:
-        """Take up what `bertforge update` has released. Returns new failures."""
+    def sync_with_store(self) -> list[str]:
+        """Load what `bertforge update` has released, and return a message for each new failure."""
         failures = []
-        with self._changing:
+        with self._lock:
             history, served = self.store.history(), {}
-            # What an earlier command named, and this one does not, stays out.
+            # Skip tasks that an earlier command line named and this one does not.
             added = [task for task, releases in history.items() if not releases[0].by_command]
-            for task in dict.fromkeys(task for task in (*self._named, *added) if task in history):
+            for task in dict.fromkeys(task for task in (*self._command_line_tasks, *added) if task in history):
                 release, current = history[task][-1], self.served.get(task)
                 if release not in self._failed and (current is None or current.release.version != release.version):
                     try:
                         current = self._reopen(release)
-                        log.info("Task %s goes on at version %s, from %s.", task, release.version, release.model)
+                        log.info("Task %s is now version %s, from %s.", task, release.version, release.model)
                     except (UserError, OSError) as error:
                         self._failed.add(release)
                         failures.append(f"The task {task} cannot open its version {release.version}: {error}")
@@ -76,17 +77,18 @@ class Registry:
         return failures
 
     def put(self, task: str, model: str, backbone: str | None) -> Served:
-        """Names are of folders in the models folder."""
+        """Add or replace a task. `model` and `backbone` name folders inside the models folder."""
         if not re.fullmatch(TASK_NAME, task):
             raise UserError("A task's name has up to 64 letters, digits, dots, dashes and underscores.")
-        with self._changing:
-            folder = self._inside(model)
-            served = Served(task, folder, self._inside(backbone) if backbone else self._backbone(folder), self.device)
+        with self._lock:
+            folder = self._in_models_folder(model)
+            backbone = self._in_models_folder(backbone) if backbone else self._trusted_backbone(folder)
+            served = Served(task, folder, backbone, self.device)
             if (old := self.served.get(task)) is None:
                 self.store.forget(task)
             elif old.spec.kind != served.spec.kind:
-                raise UserError(f"Callers of {task} expect {old.spec.kind}. Give this model a task of another name.")
-            if old and old.release.version == served.release.version:  # a repeated request is no step to roll back
+                raise UserError(f"Callers of {task} expect {old.spec.kind}. Serve this model under another task name.")
+            if old and old.release.version == served.release.version:  # a repeated request adds no rollback step
                 self.store.relocate(served.release)
             else:
                 self.store.release(served.release)
@@ -95,10 +97,10 @@ class Registry:
         return served
 
     def roll_back(self, task: str) -> Served:
-        with self._changing:
+        with self._lock:
             *earlier, last = self.store.history()[task]
             if not earlier:
-                raise UserError(f"The task {task} has had no other model.")
+                raise UserError(f"The task {task} has no earlier model to roll back to.")
             served = self._reopen(earlier[-1])
             self.store.withdraw(last)
             self.served = self.served | {task: served}
@@ -106,24 +108,24 @@ class Registry:
         return served
 
     def remove(self, task: str) -> None:
-        with self._changing:
-            if task in self._named:
+        with self._lock:
+            if task in self._command_line_tasks:
                 raise UserError(f"The task {task} is named on the command line. Start the server without it.")
             self.store.forget(task)
             self.served = {name: served for name, served in self.served.items() if name != task}
 
-    def _find_again(self, release: Release) -> None:
-        """The models folder may have moved, and the named models with it. Opening checks that they are the same."""
+    def _relocate_if_moved(self, release: Release) -> None:
+        """Update a release's paths if the models folder has moved. `_reopen` checks that the model is the same."""
         model = self._folder / Path(release.model).name
         if not (_is_gone(release.model) and model.is_dir()):
             return
         spec, backbone = read_spec(str(model)), release.backbone
         if spec and spec.backbone and _is_gone(old := backbone or spec.backbone.name):
             if (beside := self._folder / Path(old).name).is_dir():
-                backbone = _lasting(str(beside))
+                backbone = _absolute(str(beside))
             elif named := self.served.get(release.task):
                 backbone = named.release.backbone if named.spec.backbone else named.release.model
-        self.store.relocate(release._replace(model=_lasting(str(model)), backbone=backbone))
+        self.store.relocate(release._replace(model=_absolute(str(model)), backbone=backbone))
 
     def _reopen(self, release: Release) -> Served:
         served = Served(release.task, release.model, release.backbone, self.device)
@@ -131,33 +133,33 @@ class Registry:
             raise UserError(f"{release.model} has changed since it was version {release.version}.")
         return served
 
-    def _inside(self, name: str) -> str:
+    def _in_models_folder(self, name: str) -> str:
         path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
         if self._folder.resolve() not in path.parents or not path.is_dir():
             raise UserError(f"The models folder has no folder {name[:200]!a}. Copy it there first.")
         return str(path)
 
-    def _backbone(self, model: str) -> str | None:
-        """A model's own word on where its backbone is counts only within the models folder, or if that is in use."""
+    def _trusted_backbone(self, model: str) -> str | None:
+        """Trust the backbone path in a model's task.json only if it is inside the models folder or already in use."""
         spec = read_spec(model)
         if spec is None or spec.backbone is None:
             return None
         for served in self.served.values():
             if served.spec.backbone and served.spec.backbone.fingerprint == spec.backbone.fingerprint:
                 return served.release.backbone or served.spec.backbone.name
-        if any(release.model == spec.backbone.name for own in self.store.history().values() for release in own):
+        releases = chain.from_iterable(self.store.history().values())
+        if any(release.model == spec.backbone.name for release in releases):
             return None
         try:
-            return self._inside(spec.backbone.name)
+            return self._in_models_folder(spec.backbone.name)
         except UserError as error:
-            raise UserError(
-                'Its backbone is not in use here. Copy it into the models folder, and name it in "backbone".'
-            ) from error
+            advice = 'Copy it into the models folder, and name it in "backbone".'
+            raise UserError(f"The model's backbone is not in use here. {advice}") from error
 
 
 def _is_gone(name: str) -> bool:
     return Path(name).is_absolute() and not Path(name).exists()
 
 
-def _lasting(name: str) -> str:
+def _absolute(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).exists() else name

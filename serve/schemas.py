@@ -1,4 +1,4 @@
-"""The bodies of requests and answers."""
+"""The JSON bodies of requests and responses."""
 
 from itertools import chain
 from typing import Annotated, Any
@@ -25,23 +25,23 @@ class Question(BaseModel, extra="forbid", allow_inf_nan=False):
     text_pair: Texts | None = None
     question: Texts | None = None
     context: Texts | None = None
-    task: str | None = Field(None, description="By default the first that the server was started with")
+    task: str | None = Field(None, description="Default: the first task that the server was started with")
 
     @property
     def batched(self) -> bool:
         return any(isinstance(part, list) for part in (self.text, self.text_pair, self.question, self.context))
 
     def examples(self) -> list[Example]:
-        """A single text goes with each of a list."""
-        plain, asking = (self.text, self.text_pair), (self.question, self.context)
-        first, second = plain if asking == (None, None) else asking
-        if first is None or (asking != (None, None) and (plain != (None, None) or second is None)):
+        """If one side is a single text and the other a list, pair the text with each item."""
+        plain, qa = (self.text, self.text_pair), (self.question, self.context)
+        first, second = plain if qa == (None, None) else qa
+        if first is None or (qa != (None, None) and (plain != (None, None) or second is None)):
             raise UserError('Give "text", "text" and "text_pair", or "question" and "context".')
         if len(counts := {len(part) for part in (first, second) if isinstance(part, list)} or {1}) > 1:
             raise UserError("The two lists must be equally long.")
         firsts, seconds = (part if isinstance(part, list) else [part] * max(counts) for part in (first, second))
         if sum(len(text or "") for text in (*firsts, *seconds)) > MAX_REQUEST_CHARACTERS:
-            raise TooLarge(f"A request may have {MAX_REQUEST_CHARACTERS:,} characters. Send fewer or shorter texts.")
+            raise TooLarge(f"A request is limited to {MAX_REQUEST_CHARACTERS:,} characters. Send less text.")
         return [
             Example(without_surrogates(text or ""), None if pair is None else without_surrogates(pair))
             for text, pair in zip(firsts, seconds, strict=True)
@@ -57,11 +57,11 @@ _KINDS = list(map(get_kind, KIND_NAMES))
 
 
 class Correction(_with_fields(Question, {kind.answer_field: kind.answer_type for kind in _KINDS})):  # type: ignore[misc]
-    """One input, and its right answer in the field that a prediction has it in."""
+    """One input and its correct answer, given in the same field as in a prediction."""
 
 
 class Answer(_with_fields(BaseModel, dict(chain(*(kind.fields.items() for kind in _KINDS))))):  # type: ignore[misc]
-    """It has the fields of its task's kind."""
+    """A prediction. Only the fields of its kind of task are present."""
 
     confidence: float | None
     defer: bool

@@ -21,35 +21,34 @@ _BACKLOG = 2_048
 
 
 def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: ServeSettings) -> None:
-    make_one = "Make one with: export BERTFORGE_TOKEN=$(openssl rand -hex 24)"
     if not is_loopback(settings.host) and len(settings.token or "") < SHORTEST_TOKEN:
         raise UserError(
-            f"Others can reach {settings.host}, so it needs a token of {SHORTEST_TOKEN} characters. {make_one}"
+            f"Others can reach {settings.host}, so it needs a token of at least {SHORTEST_TOKEN} characters. "
+            "Make one with: export BERTFORGE_TOKEN=$(openssl rand -hex 24)"
         )
-    with _bind(settings) as listener, ExitStack() as held:
+    with _bind(settings) as listener, ExitStack() as stack:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         keep_freed_memory()
         store = Store(settings.state, create=True)
-        held.enter_context(store.served_alone())
+        stack.enter_context(store.served_alone())
         registry = Registry(store, settings.models_folder, best_device())
         settings.models_folder.mkdir(parents=True, exist_ok=True)
         registry.start(models, backbone, reset)
         for task, served in registry.served.items():
-            unwatched = "" if served.spec.dev_outputs else " It was not fine-tuned here: no calibration, no drift test."
-            print(f"Task {task}: {served.spec.kind}, version {served.release.version}.{unwatched}")
+            remark = "" if served.spec.dev_outputs else " It was not fine-tuned here: no calibration, no drift test."
+            print(f"Task {task}: {served.spec.kind}, version {served.release.version}.{remark}")
         listener.listen()
         host, port = listener.getsockname()[:2]
-        print(
-            f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}, with its routes at /docs.", flush=True
-        )
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        print(f"Listening on {url}, with its routes at /docs.", flush=True)
         _run(Service(registry, settings), listener)
 
 
 def _bind(settings: ServeSettings) -> socket.socket:
-    """Before the models load, so that a taken port shows at once."""
+    """Bind before the models load, so that a port in use is reported at once."""
     try:
         addresses = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = addresses[0]
@@ -62,7 +61,7 @@ def _bind(settings: ServeSettings) -> socket.socket:
 
 
 def _run(service: Service, listener: socket.socket) -> None:
-    """Until SIGTERM or SIGINT, and then until the open requests are answered."""
+    """Serve until SIGTERM or SIGINT, then finish the open requests."""
     config = uvicorn.Config(
         make_app(service),
         http="h11",  # unlike httptools, it limits the size of headers
@@ -73,8 +72,8 @@ def _run(service: Service, listener: socket.socket) -> None:
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     server = uvicorn.Server(config)
-    # uvicorn raises the signal again when it has drained, which would make that look like a kill.
+    # uvicorn raises the signal again after draining, which would make a clean shutdown look like a kill.
     signal.signal(signal.SIGTERM, server.handle_exit)
-    gc.freeze()  # going through all that the libraries hold would stop every request for a fifth of a second
-    sys.setswitchinterval(5e-4)  # a model's thread waits so long for the interpreter after each operation
+    gc.freeze()  # a full collection over the libraries' objects would stall all requests for 0.2 seconds
+    sys.setswitchinterval(5e-4)  # a model thread may wait this long for the GIL after each torch operation
     server.run([listener])

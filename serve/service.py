@@ -1,4 +1,4 @@
-"""What the server does for a request, and between requests."""
+"""The logic behind the routes, and the background housekeeping."""
 
 import asyncio
 import random
@@ -38,7 +38,7 @@ class Service:
     def served(self, task: str | None) -> Served:
         tasks = self.registry.served
         if (task := next(iter(tasks), "") if task is None else task) not in tasks:
-            raise NoSuchTask(f"There is no such task. There are: {', '.join(tasks)}.")
+            raise NoSuchTask(f"There is no such task. The tasks are: {', '.join(tasks)}.")
         return tasks[task]
 
     async def answer(self, question: Question) -> list[Prediction]:
@@ -47,39 +47,34 @@ class Service:
         task, answers = served.release.task, []
         for example, prediction in zip(examples, await self.batcher.predict(served.predictor, examples), strict=True):
             defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
-            served.watch.recent.append(watched_output(prediction, served.spec))
+            served.drift_monitor.recent.append(watched_output(prediction, served.spec))
             self.metrics.answers.labels(task, str(defer).lower()).inc()
             if random.random() < self.settings.sample:
                 self._samples.append(_row(served, "sample", example, prediction, prediction[served.kind.answer_field]))
             answers.append(prediction | {"defer": defer, "task": task, "version": served.release.version})
         return answers
 
-    async def take(self, correction: Correction) -> str:
-        """Returns its id once it is on the disk."""
+    async def add_correction(self, correction: Correction) -> str:
+        """Store a correction, and return its id once it is on disk."""
         served, (example, *_) = self.served(correction.task), correction.examples()
         field = served.kind.answer_field
         if correction.batched or (target := correction.model_dump()[field]) is None:
-            raise UserError(f'Give one input, and its right "{field}".')
+            raise UserError(f'Give one input, and its correct "{field}".')
         served.predictor.require_fit(example)
         served.kind.correct(example, target, served.spec)
         (prediction,) = await self.batcher.predict(served.predictor, [example])
         ids = await asyncio.to_thread(self.registry.store.add, [_row(served, "feedback", example, prediction, target)])
         if not ids:
-            raise StoreFull("Too many corrections wait for a review. See `bertforge review`.")
+            raise StoreFull("Too many corrections are waiting for review. See `bertforge review`.")
         return ids[0]
 
     def describe(self, served: Served) -> Facts:
-        drift = served.watch.last
-        facts = {"task": served.release.task, "version": served.release.version, "kind": served.spec.kind}
-        return {
-            **facts,
-            "method": served.spec.method.name,
-            "labels": served.spec.labels,
-            "drift": drift and drift._asdict(),
-        }
+        release, spec, drift = served.release, served.spec, served.drift_monitor.last
+        facts = {"task": release.task, "version": release.version, "kind": spec.kind, "method": spec.method.name}
+        return {**facts, "labels": spec.labels, "drift": drift and drift._asdict()}
 
-    async def keep_house(self) -> None:
-        """Follow the store, save samples, test for drift, and write the report of each day that has ended."""
+    async def run_housekeeping(self) -> None:
+        """In a loop: test for drift, save samples, load new releases, and write the report when a day ends."""
         tested, today = time.monotonic(), date.today()
         while True:
             await asyncio.sleep(TICK_SECONDS)
@@ -88,13 +83,13 @@ class Service:
                     tested = time.monotonic()
                     self._test_for_drift()
                 await self.save_samples()
-                for failure in await asyncio.to_thread(self.registry.follow_the_store):
+                for failure in await asyncio.to_thread(self.registry.sync_with_store):
                     log.error(failure)
                 if today != date.today():
                     ended, today = today, date.today()
                     await asyncio.to_thread(self._report, ended)
-            except Exception:  # a full disk, say, which must not end the watching
-                log.exception("Housekeeping failed, and goes on.")
+            except Exception:  # an error such as a full disk must not end the loop
+                log.exception("Housekeeping failed, and will be tried again.")
 
     async def save_samples(self) -> None:
         samples, self._samples = self._samples, []
@@ -103,11 +98,11 @@ class Service:
 
     def _test_for_drift(self) -> None:
         for gauge in (self.metrics.drift, self.metrics.distance):
-            gauge.clear()  # of models that have been replaced
+            gauge.clear()  # drop the values of models that have been replaced
         for task, served in self.registry.served.items():
-            if (drift := served.watch.close_window()) and drift.flagged:
+            if (drift := served.drift_monitor.close_window()) and drift.flagged:
                 log.warning("Task %s has drifted: D = %.2f, p = %.1g, on %d outputs.", task, *drift[1:])
-            if last := served.watch.last:
+            if last := served.drift_monitor.last:
                 self.metrics.drift.labels(task).set(last.flagged)
                 self.metrics.distance.labels(task).set(last.statistic)
 

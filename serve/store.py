@@ -1,4 +1,4 @@
-"""The service's memory, in one SQLite file: which model serves each task, and the rows kept for review."""
+"""The service's persistent state, in one SQLite file: which model serves each task, and the rows kept for review."""
 
 import json
 import secrets
@@ -13,7 +13,7 @@ from ..common.errors import UserError
 from ..common.lock import DirectoryLock
 
 FORMAT_VERSION = 1
-MOST_WAITING = 100_000  # of each source
+MAX_WAITING = 100_000  # unreviewed rows, for each source
 
 RowSource = Literal["feedback", "sample"]
 
@@ -45,12 +45,12 @@ class Row(NamedTuple):
     text: str
     pair: str | None
     prediction: dict[str, Any]
-    target: Any  # the right answer, as far as it is known
+    target: Any  # the correct answer; for an unreviewed sample, the model's own
     id: str = ""
 
 
 class Store:
-    """Each call is one transaction, which is on the disk when the call returns."""
+    """Each call is one transaction, which is on disk when the call returns."""
 
     def __init__(self, folder: Path, create: bool = False) -> None:
         self.path = folder / "state.sqlite"
@@ -59,7 +59,7 @@ class Store:
             if not create:
                 raise UserError(f"{folder} holds no state of `bertforge serve`. Name the server's with --state.")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)  # it will hold what users wrote
+            self.path.touch(mode=0o600)  # private, because it will hold users' texts
         with self._transaction() as db:
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 raise UserError(f"{self.path} has format {version}. Upgrade bertforge.")
@@ -68,20 +68,20 @@ class Store:
 
     @contextmanager
     def served_alone(self) -> Iterator[None]:
-        """A second server would replace the first one's models with its own."""
+        """Keep a second server out, which would replace the first one's models with its own."""
         with closing(DirectoryLock(self.path.parent, "give this server its own --state")) as self._lock:
             self._lock.acquire()
             yield
 
     def serving(self, task: str | None) -> Release:
-        """The current release of a task, which need not be named if it is the only one."""
+        """Return the current release of a task. `task` may be None if there is only one."""
         history = self.history()
         if (task is None and len(history) != 1) or (task is not None and task not in history):
             raise UserError(f"{self.path.parent} has the tasks {list(history)}. Name one with --task.")
         return history[task or next(iter(history))][-1]
 
     def history(self, with_withdrawn: bool = False) -> dict[str, list[Release]]:
-        """Each task's releases, of which the last serves."""
+        """Return each task's releases, oldest first. The last one that is not withdrawn is the current one."""
         found: dict[str, list[Release]] = {}
         query = "SELECT task, model, backbone, version, by_command FROM releases WHERE withdrawn <= ? ORDER BY number"
         with self._transaction() as db:
@@ -104,16 +104,16 @@ class Store:
             db.execute("UPDATE releases SET withdrawn = 1 WHERE number = ?", [self._require_serving(db, serving)])
 
     def forget(self, task: str) -> None:
-        """Its rows stay."""
+        """Delete a task's releases, but keep its corrections and samples."""
         with self._transaction(writing=True) as db:
             db.execute("DELETE FROM releases WHERE task = ?", [task])
 
     def add(self, rows: Sequence[Row]) -> list[str]:
-        """Their ids; or none, if too many rows of their source wait for a review."""
+        """Store the rows and return their ids, or return [] if too many rows of their source are waiting for review."""
         ids = [f"r{secrets.token_hex(6)}" for _ in rows]  # the letter keeps a spreadsheet from reading a number
         with self._transaction(writing=True) as db:
             count = db.execute("SELECT count(*) FROM rows WHERE source = ? AND approved IS NULL", [rows[0].source])
-            if count.fetchone()[0] + len(rows) > MOST_WAITING:
+            if count.fetchone()[0] + len(rows) > MAX_WAITING:
                 return []
             for name, row in zip(ids, rows, strict=True):
                 values = (name, *row[:5], json.dumps(row.prediction), json.dumps(row.target), time.time())
@@ -121,7 +121,7 @@ class Store:
         return ids
 
     def waiting(self, task: str, count: int) -> list[Row]:
-        """Corrections first, and in a random order, since ids are random."""
+        """Return unreviewed rows, corrections before samples. Ids are random, so sorting by id shuffles them."""
         return self._rows("task = ? AND approved IS NULL ORDER BY source, id LIMIT ?", task, count)
 
     def approved(self, task: str, since: float = 0) -> list[Row]:
@@ -134,7 +134,7 @@ class Store:
         return next(iter(self._rows("id = ?", name)), None)
 
     def review(self, approved: Mapping[str, Any], rejected: Sequence[str]) -> None:
-        """`approved` has the right answer of each."""
+        """Record a review. `approved` maps row ids to their correct answers."""
         with self._transaction(writing=True) as db:
             for name, target in approved.items():
                 values = (json.dumps(target), time.time(), name)
@@ -145,16 +145,14 @@ class Store:
     def _rows(self, condition: str, *values: object) -> list[Row]:
         query = f"SELECT task, source, version, text, pair, prediction, target, id FROM rows WHERE {condition}"
         with self._transaction() as db:
-            rows = map(Row._make, db.execute(query, values))
-            return [
-                row._replace(prediction=json.loads(str(row.prediction)), target=json.loads(row.target)) for row in rows
-            ]
+            rows = list(map(Row._make, db.execute(query, values)))
+        return [row._replace(prediction=json.loads(str(row.prediction)), target=json.loads(row.target)) for row in rows]
 
     def _require_serving(self, db: sqlite3.Connection, release: Release) -> int:
         query = "SELECT number, version FROM releases WHERE task = ? AND NOT withdrawn ORDER BY number DESC LIMIT 1"
         number, version = db.execute(query, [release.task]).fetchone() or (0, None)
         if version != release.version:
-            raise UserError(f"Meanwhile the task {release.task} has got another model. Try again.")
+            raise UserError(f"The model of the task {release.task} has changed in the meantime. Try again.")
         return int(number)
 
     @contextmanager

@@ -1,1 +1,1 @@
-"""Fine-tuning, prediction and scoring with stock `transformers` models."""
+"""Fine-tuning, prediction and scoring with `transformers` models."""

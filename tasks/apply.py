@@ -17,9 +17,10 @@ from .settings import FileSettings
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def read_for(predictor: Predictor, name: str, asked: FileSettings, labelled: bool, split: str) -> TaskFile:
+def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labelled: bool, split: str) -> TaskFile:
+    """Read a task file as the model's kind of task, with its labels spelt as the model spells them."""
     spec = predictor.model.spec
-    file = read_task(name, asked.model_copy(update={"task": spec.kind}), labelled, split)
+    file = read_task(name, settings.model_copy(update={"task": spec.kind}), labelled, split)
     try:
         predictor.require_fit(file.examples[0])
     except UserError as error:
@@ -27,12 +28,8 @@ def read_for(predictor: Predictor, name: str, asked: FileSettings, labelled: boo
     if not labelled:
         return file
     examples = predictor.model.kind.match_labels(file.examples, spec)
-    renamed = {
-        f"{old.label} as {new.label}"
-        for old, new in zip(file.examples, examples, strict=True)
-        if old.label != new.label
-    }
-    if renamed:
+    pairs = zip(file.examples, examples, strict=True)
+    if renamed := {f"{old.label} as {new.label}" for old, new in pairs if old.label != new.label}:
         warn(f"Reading the label {', '.join(sorted(renamed)[:10])}.")
     if unknown := unknown_labels(examples, spec):
         warn(f"The model lacks {len(unknown):,} labels of {name}, such as {min(unknown)}. Their rows count as wrong.")
@@ -40,14 +37,14 @@ def read_for(predictor: Predictor, name: str, asked: FileSettings, labelled: boo
 
 
 def predict_file(
-    predictor: Predictor, name: str, asked: FileSettings, split: str, out: Path | None
+    predictor: Predictor, name: str, settings: FileSettings, split: str, out: Path | None
 ) -> list[Prediction]:
-    """Each prediction comes with its inputs, its place in the file and any id."""
+    """Return each row's prediction with its inputs, its line in the file and any id. Also write them to `out`."""
     if out and out.exists():
         raise UserError(f"{out} already exists. Name a new file, or remove this one first.")
     if out and out.suffix.lower() not in (*_SEPARATORS, ".jsonl"):
         raise UserError(f"Cannot tell the format of {out}. End its name in .csv, .tsv or .jsonl.")
-    examples, rows = read_for(predictor, name, asked, False, split).examples, []
+    examples, rows = read_for_model(predictor, name, settings, False, split).examples, []
     for example, prediction in zip(examples, predictor.predict(examples), strict=True):
         origin = {"place": example.location} | ({} if example.id is None else {"id": example.id})
         rows.append(origin | predictor.model.kind.inputs_of(example) | prediction)
@@ -66,11 +63,11 @@ def json_lines(rows: list[Prediction]) -> bytes:
 
 
 def evaluate_file(
-    predictor: Predictor, name: str, asked: FileSettings, split: str, report: Path | None
+    predictor: Predictor, name: str, settings: FileSettings, split: str, report: Path | None
 ) -> dict[str, float]:
     if report:
         require_vacant(report)
-    examples = read_for(predictor, name, asked, True, split).examples
+    examples = read_for_model(predictor, name, settings, True, split).examples
     predictions = predictor.predict(examples)
     scored = score(predictor.model.spec.kind, examples, predictions)
     if report:

@@ -1,4 +1,4 @@
-"""Make a confidence mean the share of such answers that are right, as measured on the dev set."""
+"""Calibrate confidences on the dev set, so that about 90% of the predictions with confidence 0.9 are correct."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,11 @@ from .predictor import decode, log_odds
 from .scores import score
 from .windows import Output
 
-DEV_OUTPUTS = 2_000
-SLOPE_SPREAD = 0.5  # of its logarithm, before any data
+MAX_DEV_OUTPUTS = 2_000  # kept in the Spec, as the reference for the drift test
+LOG_SLOPE_PRIOR_STD = 0.5
 
 
-def calibrated(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> tuple[Spec, list[Prediction]]:
+def calibrate(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> tuple[Spec, list[Prediction]]:
     def predictions() -> list[Prediction]:
         return [decode(example, output, spec) for example, output in zip(dev, outputs, strict=True)]
 
@@ -24,28 +24,28 @@ def calibrated(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) ->
     if kind.fit_temperature:
         spec = spec.model_copy(update={"temperature": kind.fit_temperature(spec, dev, outputs)})
     elif (raw := predictions())[0]["confidence"] is not None:
-        right = [not error for error in score(spec.kind, dev, raw).errors]
-        spec = spec.model_copy(update={"platt": _platt([one["confidence"] for one in raw], right)})
-    found = predictions()
-    watched = np.sort([watched_output(prediction, spec) for prediction in found])
-    sample = watched[np.linspace(0, len(watched) - 1, min(DEV_OUTPUTS, len(watched))).round().astype(int)]
-    return spec.model_copy(update={"dev_outputs": sample.tolist()}), found
+        correct = [not error for error in score(spec.kind, dev, raw).errors]
+        spec = spec.model_copy(update={"platt": _fit_platt([one["confidence"] for one in raw], correct)})
+    final = predictions()
+    watched = np.sort([watched_output(prediction, spec) for prediction in final])
+    sample = watched[np.linspace(0, len(watched) - 1, min(MAX_DEV_OUTPUTS, len(watched))).round().astype(int)]
+    return spec.model_copy(update={"dev_outputs": sample.tolist()}), final
 
 
 def watched_output(prediction: Prediction, spec: Spec) -> float:
-    """What drift is measured on: the confidence, or the answer itself if it has none."""
+    """Return the value that the drift test monitors: the confidence, or the predicted value if there is none."""
     return float(prediction[get_kind(spec.kind).answer_field if prediction["confidence"] is None else "confidence"])
 
 
-def _platt(confidences: list[float], right: list[bool]) -> tuple[float, float]:
-    """Few errors say little about the slope, which then stays near 1: a doubtful answer must remain doubtful."""
-    odds, doubt = log_odds(np.array(confidences)), 1 / (len(right) + 2)
-    smoothed = np.where(right, 1 - doubt, doubt)
+def _fit_platt(confidences: list[float], correct: list[bool]) -> tuple[float, float]:
+    """Fit Platt scaling. A prior keeps the slope near 1 when errors are few, so that a low confidence stays low."""
+    odds, smoothing = log_odds(np.array(confidences)), 1 / (len(correct) + 2)
+    smoothed = np.where(correct, 1 - smoothing, smoothing)
 
     def loss(slope_and_shift: Sequence[float]) -> float:
         slope, shift = slope_and_shift
-        fitted = slope * odds + shift
-        return float((np.logaddexp(0, fitted) - smoothed * fitted).sum() + (np.log(slope) / SLOPE_SPREAD) ** 2 / 2)
+        fitted, prior = slope * odds + shift, (np.log(slope) / LOG_SLOPE_PRIOR_STD) ** 2 / 2
+        return float((np.logaddexp(0, fitted) - smoothed * fitted).sum() + prior)
 
     slope, shift = minimize(loss, (1, 0), bounds=((1e-3, None), (None, None))).x
     return float(slope), float(shift)

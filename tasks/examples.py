@@ -1,4 +1,4 @@
-"""One example of any task, and the tags of entities."""
+"""The `Example` that all kinds of task use, and helpers for entity tags."""
 
 import re
 from collections.abc import Sequence
@@ -18,20 +18,20 @@ _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
 
 class Answer(NamedTuple):
     text: str
-    start: int | None  # None if the context does not have it
+    start: int | None  # None if the context does not contain the text
 
 
 @dataclass(frozen=True)
 class Example:
-    """A question is the `text`, and its context the `pair`."""
+    """In question answering, `text` is the question and `pair` is the context."""
 
     text: str
     pair: str | None = None
     label: str | float | None = None
-    words: tuple[Span, ...] | None = None  # where a file has split the text itself
+    words: tuple[Span, ...] | None = None  # set if the file has already split the text into words
     tags: tuple[str, ...] | None = None
-    answers: tuple[Answer, ...] | None = None  # empty if there is none to give
-    location: str = field(default="", compare=False)  # in its file, for messages
+    answers: tuple[Answer, ...] | None = None  # empty for an unanswerable question
+    location: str = field(default="", compare=False)  # such as "line 3", for messages
     id: str | None = field(default=None, compare=False)
 
     def word_spans(self) -> Sequence[Span]:
@@ -39,9 +39,9 @@ class Example:
 
 
 class TaskFile(NamedTuple):
-    kind: str | None  # None without labels
+    kind: str | None  # None if the file was read without labels
     examples: list[Example]
-    classes: Sequence[str] = ()  # if the file numbers them
+    classes: Sequence[str] = ()  # the class names, if the file stores its labels as numbers
 
     @property
     def pairs(self) -> bool:
@@ -49,12 +49,12 @@ class TaskFile(NamedTuple):
 
 
 def tagged(words: Sequence[str], tags: Sequence[str] | None, location: str = "") -> Example:
-    """The words as running text: with spaces, except within Chinese."""
+    """Build an example by joining the words with spaces, except between Chinese characters."""
     parts: list[str] = []
     spans: list[Span] = []
-    spelt_out = all(len(word) == 1 for word in words) and any(map(_UNSPACED.match, words))  # so 2008 is four words
+    by_character = all(len(word) == 1 for word in words) and any(map(_UNSPACED.match, words))  # 2008 is four words
     for word in words:
-        space = "" if not parts or spelt_out or (_UNSPACED.match(parts[-1][-1:]) and _UNSPACED.match(word)) else " "
+        space = "" if not parts or by_character or (_UNSPACED.match(parts[-1][-1:]) and _UNSPACED.match(word)) else " "
         start = (spans[-1][1] if spans else 0) + len(space)
         parts.append(space + word)
         spans.append((start, start + len(word)))
@@ -62,16 +62,16 @@ def tagged(words: Sequence[str], tags: Sequence[str] | None, location: str = "")
 
 
 def marks_entities(tags: Sequence[str] | set[str]) -> bool:
-    """Unlike parts of speech, for one."""
+    """Return whether all tags are entity tags such as B-PER or O, and not, for example, parts of speech."""
     return all(tag == OUTSIDE or _ENTITY_TAG.fullmatch(tag) for tag in tags)
 
 
 def as_bio(tag: str) -> str:
-    """From BIOES, BILOU or BMES."""
+    """Convert a BIOES, BILOU or BMES tag to BIO."""
     parts = _ENTITY_TAG.fullmatch(tag)
     return f"{'B' if parts[1] in 'BSU' else 'I'}-{parts[2]}" if parts else tag
 
 
 def inside(tag: str) -> str:
-    """The tag of what continues a word that has this one."""
+    """Return the tag that continues `tag`: I-PER for B-PER."""
     return f"I-{tag[2:]}" if tag.startswith("B-") else tag

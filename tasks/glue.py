@@ -28,7 +28,7 @@ class GlueTask(NamedTuple):
     dev_splits: tuple[str, ...] = ("",)
 
 
-# WNLI is left out, as in BERT's paper: its dev set is built against its training set.
+# WNLI is left out, as in BERT's paper: its dev set is adversarial to its training set.
 TASKS = {
     "CoLA": GlueTask("mcc"),
     "SST-2": GlueTask("accuracy"),
@@ -41,34 +41,33 @@ TASKS = {
 }
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
 def choose_tasks(data: str, names: str | None) -> list[str]:
-    """Pick the tasks that are named, between commas, or else all that are there."""
-    asked, by_name = names.split(",") if names else [], {_plain(task): task for task in TASKS}
-    if unknown := [name for name in asked if _plain(name) not in by_name]:
+    """Return the tasks in the comma-separated `names`, or by default all tasks that `data` has."""
+    requested, by_name = names.split(",") if names else [], {_normalized(task): task for task in TASKS}
+    if unknown := [name for name in requested if _normalized(name) not in by_name]:
         raise UserError(f"There is no task {unknown[0]}. GLUE has {', '.join(TASKS)}.")
-    there = [task for task in TASKS if data.startswith(HUB_PREFIX) or _folder(data, task)]
-    chosen = [task for task in TASKS if _plain(task) in map(_plain, asked)] or there
-    if not chosen or not {*chosen} <= {*there}:
-        lacking = " or ".join(task for task in chosen or TASKS if task not in there)
-        raise UserError(
-            f"{data} has no folder {lacking}, with train.tsv and dev.tsv. Without --data, the Hub has them."
-        )
+    available = [task for task in TASKS if data.startswith(HUB_PREFIX) or _folder(data, task)]
+    chosen = [task for task in TASKS if _normalized(task) in map(_normalized, requested)] or available
+    if not chosen or not {*chosen} <= {*available}:
+        missing = " or ".join(task for task in chosen or TASKS if task not in available)
+        raise UserError(f"{data} has no folder {missing} with train.tsv and dev.tsv. Omit --data to use the Hub.")
     return chosen
 
 
 def _folder(data: str, task: str) -> Path | None:
-    return next((path for path in Path(data).glob("*") if path.is_dir() and _plain(path.name) == _plain(task)), None)
+    folders = filter(Path.is_dir, Path(data).glob("*"))
+    return next((path for path in folders if _normalized(path.name) == _normalized(task)), None)
 
 
 def files_of(data: str, task: str) -> dict[str, str]:
-    """By split, with the training one first."""
+    """Map each split to its file, with the training split first."""
     hub = data.startswith(HUB_PREFIX)
     splits = ["train", *(("validation" if hub else "dev") + suffix for suffix in TASKS[task].dev_splits)]
-    return {split: f"{data}:{_plain(task)}" if hub else f"{_folder(data, task)}/{split}.tsv" for split in splits}
+    return {split: f"{data}:{_normalized(task)}" if hub else f"{_folder(data, task)}/{split}.tsv" for split in splits}
 
 
 def data_digest(data: str, task: str) -> int:
@@ -78,12 +77,14 @@ def data_digest(data: str, task: str) -> int:
 def run_trial(model: str, task: str, data: str, settings: FinetuneSettings, result: Path, title: str) -> None:
     """Fine-tune once, and keep only `result`, which holds the task's metric on each of its dev files."""
     scratch = result.with_suffix("")
-    asked = FileSettings(task="regression" if task == "STS-B" else "classification")
-    train, *devs = (read_task(name, asked, split=split) for split, name in files_of(data, task).items())
+    kind = "regression" if task == "STS-B" else "classification"
+    train, *devs = (
+        read_task(name, FileSettings(task=kind), split=split) for split, name in files_of(data, task).items()
+    )
     finetune(Job(model, train, devs[0], scratch, settings))
     predictor = Predictor(open_task_model(str(scratch), best_device(), model))
     sets = (predictor.model.kind.match_labels(dev.examples, predictor.model.spec) for dev in devs)
-    scores = [_metric_of(task, score(str(asked.task), examples, predictor.predict(examples))) for examples in sets]
+    scores = [_metric_of(task, score(kind, examples, predictor.predict(examples))) for examples in sets]
     replace_text(result, json.dumps({"model": title, "scores": scores, "settings": settings.model_dump(mode="json")}))
     remove_directory(scratch)
 
@@ -95,16 +96,16 @@ def _metric_of(task: str, scored: Scored) -> float:
 
 
 def table(results: Mapping[str, Mapping[str, list[list[float]]]]) -> str:
-    """From each model's, task's and seed's scores, one for each dev file."""
+    """Format `results[model][task][seed]`, which has one score for each dev file, as a Markdown table."""
     tasks = list(next(iter(results.values())))
     names = (f"{task}{' m/mm' * (task == 'MNLI')} ({TASKS[task].metric})" for task in tasks)
     lines = [f"| Model | {' | '.join(names)} | Mean |", "|---" * (len(tasks) + 2) + "|"]
     for model, by_task in results.items():
-        cells = (" / ".join(map(_spread, zip(*seeds, strict=True))) for seeds in by_task.values())
+        cells = (" / ".join(map(_mean_and_std, zip(*seeds, strict=True))) for seeds in by_task.values())
         mean = statistics.mean(statistics.mean(map(statistics.mean, seeds)) for seeds in by_task.values())
         lines.append(f"| {model} | {' | '.join(cells)} | {100 * mean:.1f} |")
     return "\n".join(lines)
 
 
-def _spread(scores: Sequence[float]) -> str:
+def _mean_and_std(scores: Sequence[float]) -> str:
     return f"{100 * statistics.mean(scores):.1f}" + (f" ± {100 * statistics.stdev(scores):.1f}" if scores[1:] else "")

@@ -1,4 +1,4 @@
-"""Fill masks and score text with any stock masked language model."""
+"""Fill masks and score text with any `transformers` masked language model."""
 
 import tempfile
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from ..data.stream.mixture import Mixture
 from ..data.stream.rows import Rows
 from ..data.tokenizer.load import cleaning_of, describe
 
-BATCH_TOKENS = 2_048  # stock models compute logits at every position
+BATCH_TOKENS = 2_048  # small, because `transformers` computes vocabulary logits at every position
 
 
 class Candidate(NamedTuple):
@@ -38,7 +38,7 @@ def longest_input(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) ->
 def fill_masks(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, text: str, top: int
 ) -> list[list[Candidate]]:
-    """The likeliest tokens for each [MASK], which is understood whatever the model calls it."""
+    """Return the likeliest tokens for each [MASK]. That spelling works whatever the model's own mask token is."""
     text = cleaning_of(tokenizer)(text).replace("[MASK]", tokenizer.mask_token)
     input_ids = torch.tensor(tokenizer(text)["input_ids"], device=model.device)
     masked = input_ids == tokenizer.mask_token_id
@@ -49,15 +49,15 @@ def fill_masks(
     probabilities = model(input_ids[None]).logits[0, masked].softmax(dim=-1)
     best = probabilities.topk(min(top, probabilities.shape[-1]))
     return [
-        [Candidate(str(tokenizer.decode([token])).strip(), share) for token, share in zip(tokens, shares, strict=True)]
-        for tokens, shares in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        [Candidate(str(tokenizer.decode([token])).strip(), p) for token, p in zip(tokens, values, strict=True)]
+        for tokens, values in zip(best.indices.tolist(), best.values.tolist(), strict=True)
     ]
 
 
 def evaluate_text(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, source: Source, seq_len: int | None, rows: int
 ) -> dict[str, float]:
-    """Scores a corpus's held-out split, or text files as a whole."""
+    """Score the held-out split of a prepared corpus, or all of the text in text files."""
     length = seq_len or getattr(model.config, "pretraining_seq_len", DataSettings().seq_len)
     if not 8 <= length <= (limit := longest_input(model, tokenizer)):
         raise UserError(f"--seq-len {length} is outside what the model takes: from 8 to its {limit} positions.")
@@ -75,13 +75,13 @@ def evaluate_text(
 
 @torch.no_grad()
 def score_held_out(model: PreTrainedModel, corpus: Corpus, seq_len: int, max_rows: int) -> dict[str, float]:
-    """On the very rows and masks that training evaluates."""
+    """Score the same packed sequences, with the same masks, as the evaluation during pretraining."""
     rows = Rows.held_out(Mixture.of(corpus), seq_len)
     numbers, stride = range(min(max_rows, rows.per_epoch)), max(1, BATCH_TOKENS // seq_len)
     loss, correct, masked = 0.0, 0, 0
     for start in range(0, len(numbers), stride):
-        # Stock models know no packing. Sorted by length, the sequences need little padding.
-        sequences = sorted(_sequences(rows.batch(numbers[start : start + stride])), key=len, reverse=True)
+        # `transformers` models cannot take packed sequences, so unpack them. Sorting by length minimises padding.
+        sequences = sorted(_unpack(rows.batch(numbers[start : start + stride])), key=len, reverse=True)
         while sequences:
             count = max(1, BATCH_TOKENS // len(sequences[0]))
             padded = pad_sequence(sequences[:count], batch_first=True, padding_value=NO_LABEL).to(model.device)
@@ -97,8 +97,8 @@ def score_held_out(model: PreTrainedModel, corpus: Corpus, seq_len: int, max_row
     return {"mlm_loss": loss / masked, "accuracy": correct / masked, "masked_tokens": masked, "rows": len(numbers)}
 
 
-def _sequences(batch: Batch) -> Iterator[Tensor]:
-    """Each as [length, 2]: input ids and labels."""
+def _unpack(batch: Batch) -> Iterator[Tensor]:
+    """Unpack a batch into its separate sequences, each [length, 2]: input ids and labels."""
     labels = torch.full_like(batch.input_ids, NO_LABEL).scatter(1, batch.targets, batch.labels)
     real = torch.arange(labels.shape[1]) < batch.lengths[:, None]
     starts = (batch.positions[real] == 0).nonzero().flatten()

@@ -1,4 +1,4 @@
-"""From examples to answers. `predict`, `evaluate`, fine-tuning and the server all go through here."""
+"""Run a task model on examples. `predict`, `evaluate`, fine-tuning and the server all use this module."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -16,8 +16,8 @@ from .models.task_model import TaskModel
 from .windows import Output, Window, WindowLogits, Windows
 
 CHUNK = 2_048  # examples that are sorted by length together
-# The most tokens in one pass, and the padding that is worth saving a pass for.
-CPU_TOKENS, GPU_TOKENS = (512, 16), (16_384, 4_096)
+# The most tokens in one forward pass, and the most padding tokens before an extra pass is faster.
+CPU_LIMITS, GPU_LIMITS = (512, 16), (16_384, 4_096)
 
 
 class Predictor:
@@ -25,18 +25,15 @@ class Predictor:
         self.model, self.windows = model, Windows(model.tokenizer, model.spec)
 
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
-        return [
-            decode(example, output, self.model.spec)
-            for example, output in zip(examples, self.outputs(examples), strict=True)
-        ]
+        outputs = zip(examples, self.outputs(examples), strict=True)
+        return [decode(example, output, self.model.spec) for example, output in outputs]
 
     def require_fit(self, example: Example) -> None:
         pairs = self.model.spec.pairs
         if pairs is not None and pairs != (example.pair is not None):
-            two = f"two texts ({' and '.join(self.model.kind.input_names)})"
-            raise UserError(
-                f"The model takes {two}, and got one text." if pairs else "The model takes one text, and got two."
-            )
+            names = " and ".join(self.model.kind.input_names)
+            takes, got = (f"two texts ({names})", "one text") if pairs else ("one text", "two")
+            raise UserError(f"The model takes {takes}, and got {got}.")
 
     def outputs(self, examples: Sequence[Example]) -> Iterator[Output]:
         for start in range(0, len(examples), CHUNK):
@@ -47,22 +44,22 @@ class Predictor:
     @torch.inference_mode()
     def _run(self, windows: list[Window]) -> list[WindowLogits]:
         self.model.net.eval()
-        found: dict[int, WindowLogits] = {}
+        by_index: dict[int, WindowLogits] = {}
         for batch in self._batches([len(window.ids) for window in windows]):
             logits = self.model.logits(self.windows.padded([windows[index] for index in batch]))
             if logits.isnan().any():
-                raise UserError("The model gives NaN, so its weights are broken. Fine-tune at a lower optimizer.lr.")
-            found.update(zip(batch, logits.cpu().numpy(), strict=True))
-        return [found[index] for index in range(len(windows))]
+                raise UserError("The model outputs NaN, so its weights are broken. Retrain with a lower optimizer.lr.")
+            by_index.update(zip(batch, logits.cpu().numpy(), strict=True))
+        return [by_index[index] for index in range(len(windows))]
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
-        most, padding_allowed = CPU_TOKENS if self.model.hf_model.device.type == "cpu" else GPU_TOKENS
+        max_tokens, max_padding = CPU_LIMITS if self.model.hf_model.device.type == "cpu" else GPU_LIMITS
         batch: list[int] = []
         padding = 0
         for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
             width = lengths[batch[0] if batch else index]
             padding += width - lengths[index]
-            if batch and (width * (len(batch) + 1) > most or padding > padding_allowed):
+            if batch and (width * (len(batch) + 1) > max_tokens or padding > max_padding):
                 yield batch
                 batch, padding = [], 0
             batch.append(index)
@@ -71,10 +68,10 @@ class Predictor:
 
 
 def decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    found, (slope, shift) = get_kind(spec.kind).decode(example, output, spec), spec.platt
+    prediction, (slope, shift) = get_kind(spec.kind).decode(example, output, spec), spec.platt
     if (slope, shift) != (1, 0):
-        found["confidence"] = float(expit(slope * log_odds(found["confidence"]) + shift))
-    return found
+        prediction["confidence"] = float(expit(slope * log_odds(prediction["confidence"]) + shift))
+    return prediction
 
 
 def log_odds(confidence: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Scores, pictures and the worst errors of a model on a file."""
+"""Write an evaluation report: scores, plots and the worst errors."""
 
 import json
 from collections import Counter
@@ -29,17 +29,15 @@ def write_report(
 ) -> None:
     folder.mkdir(exist_ok=True)
     (folder / SCORES).write_text(json.dumps({**scored.scores, "rows": len(examples), **facts}, indent=1))
-    classes = enumerate(scored.classes.items(), start=1)
     if scored.classes:
-        write_sheet(
-            folder / "classes.csv", [{"number": number, "label": label, **row} for number, (label, row) in classes]
-        )
-    # The surest of the wrong answers first, or the farthest off.
+        numbered = enumerate(scored.classes.items(), start=1)
+        write_sheet(folder / "classes.csv", [{"number": n, "label": label, **row} for n, (label, row) in numbered])
+    # List the most confident errors first, or for a regression the largest.
     wrong = [index for index, error in enumerate(scored.errors) if error]
     wrong.sort(key=lambda index: -(predictions[index]["confidence"] or scored.errors[index]))
-    worst = [(examples[index], predictions[index]) for index in wrong[:WORST_ERRORS]]
     rows = [
-        {"place": one.location, **kind.inputs_of(one), "expected": kind.expected(one), **said} for one, said in worst
+        {"place": example.location, **kind.inputs_of(example), "expected": kind.expected(example), **prediction}
+        for example, prediction in ((examples[index], predictions[index]) for index in wrong[:WORST_ERRORS])
     ]
     write_sheet(folder / "errors.csv", rows)
     if "calibration_error" in scored.scores:
@@ -53,29 +51,30 @@ def draw_confidence(path: Path, confidences: Sequence[float], errors: Sequence[f
     axes = figure.subplots()
     bins = confidence_bins(confidences, errors)
     axes.plot((0, 1), (0, 1), color="grey", linestyle=":", label="calibrated")
-    axes.plot([sure for sure, _, _ in bins], [right for _, right, _ in bins], marker="o", label="model, with its rows")
-    for sure, right, count in bins:
-        axes.annotate(f"{count:,}", (sure, right), xytext=(4, -12), textcoords="offset points", fontsize=8)
+    axes.plot([x for x, _, _ in bins], [y for _, y, _ in bins], marker="o", label="model (with rows per bin)")
+    for confidence, accuracy, count in bins:
+        axes.annotate(f"{count:,}", (confidence, accuracy), xytext=(4, -12), textcoords="offset points", fontsize=8)
     axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(-0.03, 1.06), ylim=(-0.06, 1.03))
     axes.legend(loc="upper left")
     figure.savefig(path, dpi=120)
 
 
-def _draw_confusion(path: Path, truth: list[str], said: list[str]) -> None:
-    """Of the commonest classes. The font has no Chinese, so such a label shows as its number in classes.csv."""
-    commonest = {label for label, _ in Counter(truth + said).most_common(CLASSES_DRAWN)}
-    numbered = [(number, label) for number, label in enumerate(sorted({*truth, *said}), start=1) if label in commonest]
+def _draw_confusion(path: Path, truth: list[str], predicted: list[str]) -> None:
+    """Plot the commonest classes. The font lacks Chinese, so such a label shows as its number in classes.csv."""
+    commonest = {label for label, _ in Counter(truth + predicted).most_common(CLASSES_DRAWN)}
+    labels = sorted({*truth, *predicted})
+    numbered = [(number, label) for number, label in enumerate(labels, start=1) if label in commonest]
     names = [label[:30] if max(label) < "\u0500" else f"no. {number}" for number, label in numbered]
-    counts = confusion_matrix(truth, said, labels=[label for _, label in numbered])
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    counts = confusion_matrix(truth, predicted, labels=[label for _, label in numbered])
+    fractions = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     side = 4.5 + 0.13 * len(names)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="Share of the true class", shrink=0.6)
+    figure.colorbar(axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1), label="Fraction of true class", shrink=0.6)
     axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7, parse_math=False)
     axes.set_yticks(range(len(names)), names, fontsize=7, parse_math=False)
     for row, column in zip(*counts.nonzero(), strict=True):
-        colour = "white" if shares[row, column] > 0.5 else "black"
+        colour = "white" if fractions[row, column] > 0.5 else "black"
         size = 5 if len(names) > 20 else 7
         axes.text(column, row, counts[row, column], ha="center", va="center", fontsize=size, color=colour)
     axes.set(xlabel="Predicted", ylabel="True")

@@ -1,4 +1,4 @@
-"""Score predictions, and their confidence."""
+"""Score predictions, and measure how well their confidence is calibrated."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,17 +20,18 @@ def unknown_labels(examples: Sequence[Example], spec: Spec) -> set[str]:
 
 def score(kind: str, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
     with warnings.catch_warnings(action="ignore"):  # about classes that are never predicted, and constant predictions
-        found = get_kind(kind).score(examples, predictions)
-    scores = {name: float(np.nan_to_num(value)) for name, value in found.scores.items()}
+        scored = get_kind(kind).score(examples, predictions)
+    scores = {name: float(np.nan_to_num(value)) for name, value in scored.scores.items()}
     if predictions[0]["confidence"] is not None:
-        bins = confidence_bins([prediction["confidence"] for prediction in predictions], found.errors)
-        scores["calibration_error"] = sum(count * abs(sure - right) for sure, right, count in bins) / len(examples)
-    return replace(found, scores=scores)
+        bins = confidence_bins([prediction["confidence"] for prediction in predictions], scored.errors)
+        gaps = (count * abs(confidence - accuracy) for confidence, accuracy, count in bins)
+        scores["calibration_error"] = sum(gaps) / len(examples)
+    return replace(scored, scores=scores)
 
 
 def confidence_bins(confidences: Sequence[float], errors: Sequence[float]) -> list[tuple[float, float, int]]:
-    """Mean confidence, accuracy and count, in each tenth of the range that has any."""
-    sure, right = np.array(confidences), np.array(errors) == 0
-    bins = np.minimum(sure * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
-    members = (bins == number for number in np.unique(bins))
-    return [(float(sure[own].mean()), float(right[own].mean()), int(own.sum())) for own in members]
+    """Return the mean confidence, the accuracy and the count of each non-empty confidence bin."""
+    confidence, correct = np.array(confidences), np.array(errors) == 0
+    bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+    masks = (bins == number for number in np.unique(bins))
+    return [(float(confidence[mask].mean()), float(correct[mask].mean()), int(mask.sum())) for mask in masks]

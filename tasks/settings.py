@@ -11,7 +11,7 @@ MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
 
 
 def default_learning_rate(method: MethodName, hidden: int) -> float:
-    """Where the backbone itself trains, a narrower one takes a higher rate."""
+    """When the backbone itself is trained, a narrower one gets a higher learning rate."""
     full = min(5e-4, 4e-5 * (768 / hidden) ** 2)
     return {"full": full, "unfreeze": 2 * full, "lora": 1e-3, "adapter": 1e-3, "prompt": 1e-2}[method]
 
@@ -25,7 +25,7 @@ class RunSettings(_Section, frozen=True):
 
 
 class FileSettings(_Section, frozen=True):
-    """What cannot be told from a file. Columns go by name, or by number from 1 where there is no header."""
+    """Overrides for what is inferred from a file. Give a column by name, or without a header by number from 1."""
 
     task: KindName | None = None
     text: str | None = None
@@ -47,7 +47,7 @@ class MethodSettings(_Section, frozen=True):
 
     @property
     def is_peft(self) -> bool:
-        """The backbone stays as it is."""
+        """A parameter-efficient fine-tuning (PEFT) method keeps the backbone frozen."""
         return self.name not in ("full", "unfreeze")
 
 

@@ -22,33 +22,31 @@ from .models.spec import Spec
 class Window(NamedTuple):
     ids: list[int]
     segments: list[int]
-    tokens: range  # those that it holds of the text that is pointed into: a tagged text, or a question's context
-    first: int  # the place in `ids` of the first of them
+    tokens: range  # which tokens of the example's last text it holds; tags and answer spans refer to that text
+    first: int  # the index in `ids` of the first of those tokens
 
 
 class Encoded(NamedTuple):
     windows: list[Window]
-    offsets: list[Span]  # of each token of the text that is pointed into
+    offsets: list[Span]  # the character span of each token of the example's last text
 
     def tokens_of(self, span: Span) -> range:
-        return range(
-            bisect_right(self.offsets, span[0], key=itemgetter(1)),
-            bisect_left(self.offsets, span[1], key=itemgetter(0)),
-        )
+        start = bisect_right(self.offsets, span[0], key=itemgetter(1))
+        return range(start, bisect_left(self.offsets, span[1], key=itemgetter(0)))
 
 
 WindowLogits = NDArray[np.float32]
 
 
 class Output(NamedTuple):
-    """What a model makes of an example, before decoding and calibration."""
+    """A model's logits for one example, before decoding and calibration."""
 
     encoded: Encoded
     windows: list[WindowLogits]
 
 
 class Windows:
-    """To it, "[SEP]" in a text is only text."""
+    """Tokenizes examples into windows. A literal "[SEP]" in a text is ordinary text, not a special token."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: Spec) -> None:
         self._spec, self._cleaning, self._pad = spec, cleaning_of(tokenizer), tokenizer.pad_token_id
@@ -61,9 +59,9 @@ class Windows:
         template = self._templates[len(sides)]
         room = self._spec.window - sum(side is None for side, _, _ in template)
         lengths = [len(ids) for ids, _ in sides]
-        # The shorter of two texts stays whole if it takes no more than half.
+        # The shorter of two texts stays whole if it takes no more than half of the window.
         rooms = [room] if len(sides) == 1 else [room - min(other, (room + 1) // 2) for other in reversed(lengths)]
-        cuts = [self._cut(length, own) for length, own in zip(lengths, rooms, strict=True)]
+        cuts = [self._cut(length, size) for length, size in zip(lengths, rooms, strict=True)]
         windows, count = [], max(map(len, cuts))
         for number in range(count):
             parts = [cut[number * len(cut) // count] for cut in cuts]
@@ -80,33 +78,33 @@ class Windows:
 
     def padded(self, windows: Sequence[Window]) -> dict[str, Tensor]:
         width = max(len(window.ids) for window in windows)
-        lacking = [width - len(window.ids) for window in windows]
-        rows = list(zip(windows, lacking, strict=True))
+        padding = [width - len(window.ids) for window in windows]
+        rows = list(zip(windows, padding, strict=True))
         return {
             "input_ids": torch.tensor([window.ids + [self._pad] * count for window, count in rows]),
             "token_type_ids": torch.tensor([window.segments + [0] * count for window, count in rows]),
-            "attention_mask": torch.tensor([[1] * (width - count) + [0] * count for count in lacking]),
+            "attention_mask": torch.tensor([[1] * (width - count) + [0] * count for count in padding]),
         }
 
     def _template(self, pair: str | None) -> list[tuple[int | None, int, int]]:
-        """The tokenizer's own layout: for each special token or text, which text it is, the id and the segment."""
+        """Return the tokenizer's input layout as slots of (index of the text or None if special, token id, segment)."""
         probe = self._backend.encode("a", pair)
         slots = list(zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True))
-        return [slot for at, slot in enumerate(slots) if slot[0] is None or not at or slots[at - 1][0] != slot[0]]
+        return [slot for i, slot in enumerate(slots) if slot[0] is None or not i or slots[i - 1][0] != slot[0]]
 
     def _tokenize(self, text: str) -> tuple[list[int], list[Span]]:
         cleaned = self._cleaning(text)
         if len(cleaned) == len(text) or not get_kind(self._spec.kind).per_token:
             encoding = self._backend.encode(cleaned, add_special_tokens=False)
             return encoding.ids, encoding.offsets
-        # Spans must point into the user's own text.
+        # Cleaning changed the length, so map the offsets back to the original text.
         characters = list(map(self._cleaning, text))
         ends = list(accumulate(map(len, characters)))
         encoding = self._backend.encode("".join(characters), add_special_tokens=False)
         return encoding.ids, [(bisect_right(ends, a), bisect_left(ends, b) + 1) for a, b in encoding.offsets]
 
     def _cut(self, length: int, room: int) -> list[range]:
-        """Full windows, evenly spread."""
+        """Cover `length` tokens with evenly spaced ranges of `room` tokens."""
         if length <= room:
             return [range(length)]
         gaps = math.ceil((length - room) / max(1, room - round(self._spec.overlap * room)))

@@ -8,13 +8,13 @@ from ...common.console import warn
 from ...common.errors import UserError
 from ...common.files import new_directory, require_vacant
 from ...data.tokenizer.cleaning import Cleaning
-from ..options import add_inputs, source_of
+from ..options import TOKENIZER_HELP, add_inputs, source_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_inputs(parser)
-    parser.add_argument("--tokenizer", required=True, metavar="NAME_OR_DIR")
-    parser.add_argument("--terms", type=Path, required=True, metavar="FILE", help="one on each line, in UTF-8")
+    parser.add_argument("--tokenizer", required=True, metavar="NAME_OR_DIR", help=TOKENIZER_HELP)
+    parser.add_argument("--terms", type=Path, required=True, metavar="FILE", help="one word per line, in UTF-8")
 
 
 def run(args: Namespace) -> None:
@@ -23,19 +23,19 @@ def run(args: Namespace) -> None:
     from ...hub.models import tokenizer_name
 
     require_vacant(args.out)
-    terms, cleaning = read_word_list(args.terms), Cleaning(unicode=args.normalize, simplified=args.simplified)
+    words, cleaning = read_word_list(args.terms), Cleaning(unicode=args.normalize, simplified=args.simplified)
     tokenizer, documents = open_with_sample(tokenizer_name(args.tokenizer), cleaning, source_of(args))
-    grown, added = with_added_tokens(tokenizer, terms)
+    grown, added = with_added_tokens(tokenizer, words)
     if not added:
         raise UserError(f"{args.terms} has no word that {args.tokenizer} splits. Use that tokenizer as it is.")
     ids, before, after = grown.get_added_vocab(), count_tokens(documents, tokenizer), count_tokens(documents, grown)
-    unused = [term for term in added if not after[ids[term]]]
+    unused = [word for word in added if not after[ids[word]]]
     # A word may contain a separator, as 1,3-diol does, so only the text can tell it from a second column.
-    if line := next((term for term in unused if re.search("[,;|，；、]", term)), None):
+    if line := next((word for word in unused if re.search("[,;|，；、]", word)), None):
         raise UserError(f"{args.terms} has the line {line!r}, which the text never has. Keep only one column.")
     with new_directory(args.out) as staging:
         grown.save_pretrained(staging)
-    skipped = f" ({len(terms) - len(added):,} more were repeats or tokens already)" * (len(terms) > len(added))
+    skipped = f" ({len(words) - len(added):,} more were repeats or existing tokens)" * (len(words) > len(added))
     print(f"Wrote {args.out}, with {len(added):,} added tokens{skipped}. {describe_saving(documents, before, after)}")
     if unused:
-        warn(f"{len(unused):,} of them do not occur there, and may never be learnt: {', '.join(unused[:15])}")
+        warn(f"{len(unused):,} of them do not occur in the text, and may never be learnt: {', '.join(unused[:15])}")

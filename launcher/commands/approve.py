@@ -1,4 +1,4 @@
-"""Read a reviewed spreadsheet back in."""
+"""Import the verdicts from a spreadsheet that `bertforge review` wrote."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,8 +9,8 @@ from ..options import DEFAULT, add_state
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("sheet", type=Path, metavar="FILE")
-    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=DEFAULT)
+    parser.add_argument("sheet", type=Path, metavar="FILE", help="the reviewed spreadsheet")
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=f"the text encoding; {DEFAULT}")
     add_state(parser)
 
 
@@ -20,12 +20,11 @@ def run(args: Namespace) -> None:
 
     store = Store(args.state)
     release = store.serving(args.task)
-    approved, rejected, waiting, edited = import_review(
-        store, release.task, spec_of(release), args.sheet, args.encoding
-    )
+    spec = spec_of(release)
+    approved, rejected, waiting, edited = import_review(store, release.task, spec, args.sheet, args.encoding)
     print(f"{approved:,} rows are approved, {rejected:,} rejected and {waiting:,} left waiting.")
     if edited:
         warn(
-            f"The text of {len(edited):,} approved rows was changed, as in {edited[0]}, but the stored text is "
-            "what is learnt. To keep a row out, write no for it and approve the sheet again."
+            f"The text of {len(edited):,} approved rows was changed, as in {edited[0]}, but training uses the "
+            "stored text. To keep a row out, write no for it and approve the sheet again."
         )

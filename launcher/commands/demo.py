@@ -13,7 +13,7 @@ from ...common.console import say
 from ...common.files import replace_text
 from ...recipes.loader import load_settings
 from ...train.settings import Settings
-from ..options import add_training_options, with_deepspeed_config
+from ..options import add_overrides, add_training_options, with_deepspeed_config
 from .fill_mask import print_guesses
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _PROMPTS = [
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    add_overrides(parser)
     add_training_options(parser)
 
 

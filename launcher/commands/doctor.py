@@ -1,4 +1,4 @@
-"""Check the installation, and a run before it is queued."""
+"""Check the installation, and check a run's settings before it is queued."""
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
@@ -9,9 +9,9 @@ from ..options import add_training_options, positive, with_deepspeed_config
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value", help="default: base")
-    parser.add_argument("--gpu", type=str.lower, choices=GPUS, help="the kind that the job will get, on a login node")
-    parser.add_argument("--gpus", type=positive, metavar="N", help="how many it will get (default: those here, or 8)")
+    parser.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value", help="default recipe: base")
+    parser.add_argument("--gpu", type=str.lower, choices=GPUS, help="the job's GPU type, if not this machine's")
+    parser.add_argument("--gpus", type=positive, metavar="N", help="GPUs in the job; default: those here, or 8")
     add_training_options(parser)
 
 

@@ -7,7 +7,7 @@ from ... import api
 from ...common.console import print_facts
 from ...data.settings import HELD_OUT_ROWS
 from ...tasks.settings import ReadingSettings
-from ..options import MODEL_HELP, add_backbone, add_settings, add_text_options, positive, source_of
+from ..options import DEFAULT, MODEL_HELP, add_backbone, add_settings, add_text_options, positive, source_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,12 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser, ReadingSettings())
     add_backbone(parser)
     parser.add_argument("--report", type=Path, metavar="DIR", help="write per-class scores, plots and the worst errors")
-    parser.add_argument("--data", dest="inputs", nargs=1, required=True, metavar="CORPUS_OR_FILE")
-    parser.add_argument("--seq-len", type=positive, metavar="N", help="default: as pretrained here, or else 128")
+    parser.add_argument("--data", dest="inputs", nargs=1, required=True, metavar="CORPUS_OR_FILE", help="what to score")
+    parser.add_argument("--seq-len", type=positive, metavar="N", help="default: the pretraining length, or 128")
     parser.add_argument(
-        "--rows", type=positive, default=HELD_OUT_ROWS, metavar="N", help="most rows to sample (default: %(default)s)"
+        "--rows", type=positive, default=HELD_OUT_ROWS, metavar="N", help=f"most packed sequences to score; {DEFAULT}"
     )
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON")
     add_text_options(parser)
 
 

@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ... import api
-from ..options import add_backbone
+from ..options import add_backbone, add_out
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_backbone(parser)
-    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run directory, or a LoRA model to merge")
     parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    add_out(parser)
 
 
 def run(args: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Show a model's guesses for each [MASK]."""
+"""Show a model's predictions for each [MASK]."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,8 +8,8 @@ from ..options import DEFAULT, MODEL_HELP, positive
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("text", metavar="TEXT")
-    parser.add_argument("--top", type=positive, default=5, metavar="N", help=DEFAULT)
+    parser.add_argument("text", metavar="TEXT", help="a text with at least one [MASK]")
+    parser.add_argument("--top", type=positive, default=5, metavar="N", help=f"tokens to show per mask; {DEFAULT}")
 
 
 def run(args: Namespace) -> None:

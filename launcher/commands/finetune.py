@@ -1,19 +1,18 @@
-"""Train a model for a task. The same command resumes."""
+"""Fine-tune a model for a task. Repeat the command to resume."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from ... import api
 from ...common.console import print_facts
 from ...tasks.settings import FinetuneSettings
-from ..options import MODEL_HELP, add_backbone, add_settings
+from ..options import MODEL_HELP, add_backbone, add_out, add_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--train", required=True, metavar="FILE", help="CSV, TSV, JSON, Parquet, CoNLL or SQuAD")
-    parser.add_argument("--dev", metavar="FILE", help="default: a share of the training rows")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--dev", metavar="FILE", help="validation data; default: a fraction of the training rows")
+    add_out(parser)
     add_backbone(parser)
     add_settings(parser, FinetuneSettings())
 

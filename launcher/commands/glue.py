@@ -1,4 +1,4 @@
-"""Fine-tune on GLUE over several seeds, and print the table."""
+"""Fine-tune on GLUE over several seeds, and print a table of the scores."""
 
 import json
 import re
@@ -17,17 +17,17 @@ from ..options import DEFAULT, MODEL_HELP, add_part, add_settings, positive
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("--data", default="hf:nyu-mll/glue", metavar="DIR", help=DEFAULT)
-    parser.add_argument("--tasks", metavar="A,B", help="default: all that are there")
-    parser.add_argument("--seeds", type=positive, default=3, metavar="N", help=DEFAULT)
+    parser.add_argument("--data", default="hf:nyu-mll/glue", metavar="DIR", help=f"GLUE's files; {DEFAULT}")
+    parser.add_argument("--tasks", metavar="A,B", help="default: all that --data has")
+    parser.add_argument("--seeds", type=positive, default=3, metavar="N", help=f"runs per task; {DEFAULT}")
     parser.add_argument("--checkpoints", action="store_true", help="compare all checkpoints of the run MODEL")
-    parser.add_argument("--out", type=Path, default=Path("runs/glue"), metavar="DIR", help=DEFAULT)
+    parser.add_argument("--out", type=Path, default=Path("runs/glue"), metavar="DIR", help=f"for results; {DEFAULT}")
     add_part(parser)
     add_settings(parser, FinetuneSettings())
 
 
 def run(args: Namespace) -> None:
-    """Each fine-tuning leaves a small file of results. Whichever command finds them all prints the table."""
+    """Each fine-tuning writes a result file. With --task, the part that finds all of them done prints the table."""
     from ...hub.export import hf_folder
     from ...hub.models import identity_of
     from ...tasks.glue import PROTOCOL, choose_tasks, data_digest, run_trial, table
@@ -69,7 +69,7 @@ def _models(model: str, every_checkpoint: bool) -> list[str]:
     run, step = run_and_step(model)
     steps = [checkpoint.step for checkpoint in list_checkpoints(run.checkpoints)]
     if every_checkpoint and not steps:
-        raise UserError(f"--checkpoints compares those of a run, and {model} has none.")
+        raise UserError(f"--checkpoints compares a run's checkpoints, and {model} has none.")
     if not steps or (step is not None and not every_checkpoint):
         return [model]
     return [f"{run.path}@{step}" for step in (steps if every_checkpoint else steps[-1:])]

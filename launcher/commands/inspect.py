@@ -1,4 +1,4 @@
-"""Describe a corpus, say where a run stands, or show the batch of a step."""
+"""Describe a corpus, show a run's status, or show the batch of a step."""
 
 import math
 from argparse import ArgumentParser, Namespace
@@ -9,17 +9,15 @@ from ...common.console import print_facts
 from ...common.errors import UserError
 from ...data.corpus import describe_corpus
 from ...data.manifest import MANIFEST
-from ..options import positive
+from ..options import DEFAULT, positive
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="CORPUS_OR_RUN")
-    parser.add_argument(
-        "arguments", nargs="*", metavar="[RECIPE] section.key=value", help="for a corpus; default: base"
-    )
-    parser.add_argument("--step", type=positive, metavar="N", help="show the rows that this step trains on")
-    parser.add_argument("--rows", type=positive, default=4, metavar="N", help="how many of them (default: %(default)s)")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("path", type=Path, metavar="CORPUS_OR_RUN", help="a prepared corpus or a run directory")
+    parser.add_argument("arguments", nargs="*", metavar="[RECIPE] section.key=value", help="with a corpus only")
+    parser.add_argument("--step", type=positive, metavar="N", help="show the packed sequences that this step trains on")
+    parser.add_argument("--rows", type=positive, default=4, metavar="N", help=f"packed sequences to show; {DEFAULT}")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: Namespace) -> None:

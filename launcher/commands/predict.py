@@ -1,4 +1,4 @@
-"""Give a fine-tuned model's answer for each row of a file."""
+"""Predict each row of a file with a fine-tuned model."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -6,14 +6,14 @@ from pathlib import Path
 
 from ... import api
 from ...tasks.settings import ReadingSettings
-from ..options import add_backbone, add_settings
+from ..options import DEFAULT, add_backbone, add_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("model", metavar="MODEL", help="a fine-tuned model: a folder or a Hub name")
+    parser.add_argument("file", metavar="FILE", help="a task file, or a text file with one input per line")
     parser.add_argument("--out", type=Path, metavar="FILE", help=".csv, .tsv or .jsonl (default: print JSON Lines)")
-    parser.add_argument("--split", default="test", metavar="NAME", help="of a data set (default: %(default)s)")
+    parser.add_argument("--split", default="test", metavar="NAME", help=f"the split of a Hub data set; {DEFAULT}")
     add_backbone(parser)
     add_settings(parser, ReadingSettings())
 

@@ -1,16 +1,16 @@
-"""Pretrain on every visible GPU, or on the CPU. The same command resumes."""
+"""Pretrain on every visible GPU, or on the CPU. Repeat the command to resume."""
 
 from argparse import ArgumentParser, Namespace
 
 from ... import api
 from ...common.signals import watch_signals
 from ...recipes.loader import shipped_recipes
-from ..options import add_training_options, with_deepspeed_config
+from ..options import add_overrides, add_training_options, with_deepspeed_config
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", help=f"{', '.join(shipped_recipes())} or a YAML file")
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    add_overrides(parser)
     add_training_options(parser)
 
 

@@ -3,21 +3,17 @@
 import json
 import time
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from ...common.errors import UserError
-from ...serve.settings import THRESHOLD
 from ...serve.store import Store
-from ..options import DEFAULT, add_state, fraction
+from ..options import DEFAULT, add_out, add_state, add_threshold
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--days", type=float, default=1, metavar="N", help=DEFAULT)
+    add_out(parser)
+    parser.add_argument("--days", type=float, default=1, metavar="N", help=f"days of reviews to cover; {DEFAULT}")
     add_state(parser)
-    parser.add_argument(
-        "--threshold", type=fraction, default=THRESHOLD, help=f"the confidence to defer below; {DEFAULT}"
-    )
+    add_threshold(parser)
 
 
 def run(args: Namespace) -> None:

@@ -2,15 +2,14 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from ...serve.store import Store
-from ..options import DEFAULT, add_state, positive
+from ..options import DEFAULT, add_out, add_state, positive
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
-    parser.add_argument("--rows", type=positive, default=500, metavar="N", help=DEFAULT)
+    add_out(parser, "FILE.csv")
+    parser.add_argument("--rows", type=positive, default=500, metavar="N", help=f"most rows to write; {DEFAULT}")
     add_state(parser)
 
 
@@ -23,6 +22,5 @@ def run(args: Namespace) -> None:
     written = export_for_review(store, release.task, spec_of(release), args.rows, args.out)
     print(f"Wrote {written:,} rows to {args.out}. Fix wrong answers, and write yes under approved.")
     print("Write no only to discard a row: it then counts in no report and no update. Then run:")
-    print(
-        f"  {shlex.join(['bertforge', 'approve', str(args.out), '--state', str(args.state), '--task', release.task])}"
-    )
+    command = ["bertforge", "approve", str(args.out), "--state", str(args.state), "--task", release.task]
+    print(f"  {shlex.join(command)}")

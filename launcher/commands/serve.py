@@ -7,25 +7,22 @@ from dataclasses import fields
 from pathlib import Path
 
 from ...common.errors import UserError
-from ...serve.settings import TASK_NAME, THRESHOLD, ServeSettings
-from ..options import DEFAULT, add_backbone, add_state, fraction, positive
+from ...serve.settings import TASK_NAME, ServeSettings
+from ..options import DEFAULT, add_backbone, add_state, add_threshold, fraction, positive
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", nargs="+", metavar="[TASK=]MODEL")
+    parser.add_argument("model", nargs="+", metavar="[TASK=]MODEL", help="TASK defaults to the model's folder name")
     parser.add_argument("--host", default=ServeSettings.host, help="any other than %(default)s needs BERTFORGE_TOKEN")
-    parser.add_argument("--port", type=int, default=ServeSettings.port, metavar="N", help=DEFAULT)
-    parser.add_argument(
-        "--sample", type=fraction, default=0, metavar="FRACTION", help="of requests to store for review"
-    )
-    parser.add_argument("--queue", type=positive, default=ServeSettings.queue, metavar="CHARACTERS", help=DEFAULT)
-    parser.add_argument("--drift-minutes", type=float, default=ServeSettings.drift_minutes, metavar="N", help=DEFAULT)
-    parser.add_argument("--reset", action="store_true", help="serve these very models, and not their updates")
+    parser.add_argument("--port", type=int, default=ServeSettings.port, metavar="N", help=f"the TCP port; {DEFAULT}")
+    parser.add_argument("--sample", type=fraction, default=0, metavar="FRACTION", help="inputs to store for review")
+    queue, drift = f"the backlog at which requests get 503; {DEFAULT}", f"time between drift tests; {DEFAULT}"
+    parser.add_argument("--queue", type=positive, default=ServeSettings.queue, metavar="CHARACTERS", help=queue)
+    parser.add_argument("--drift-minutes", type=float, default=ServeSettings.drift_minutes, metavar="N", help=drift)
+    parser.add_argument("--reset", action="store_true", help="serve exactly these models, not their later updates")
     add_backbone(parser)
     add_state(parser, of_one_task=False)
-    parser.add_argument(
-        "--threshold", type=fraction, default=THRESHOLD, help=f"the confidence to defer below; {DEFAULT}"
-    )
+    add_threshold(parser)
     parser.add_argument("--models", type=Path, metavar="DIR", help="where new models are kept (default: STATE/models)")
 
 
@@ -44,7 +41,7 @@ def run(args: Namespace) -> None:
 
 
 def _task_and_model(name: str) -> tuple[str, str]:
-    """[TASK=]MODEL"""
+    """Parse [TASK=]MODEL."""
     named = None if Path(name).exists() else re.fullmatch(f"({TASK_NAME})=(.+)", name)
     folder = Path(name).resolve().name
     return (named[1], named[2]) if named else (folder if re.fullmatch(TASK_NAME, folder) else "default", name)

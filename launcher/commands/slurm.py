@@ -11,7 +11,7 @@ from ..options import DEFAULT
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("slurm"), metavar="DIR", help=DEFAULT)
+    parser.add_argument("--out", type=Path, default=Path("slurm"), metavar="DIR", help=f"where to write; {DEFAULT}")
 
 
 def run(args: Namespace) -> None:

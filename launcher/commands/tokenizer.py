@@ -10,7 +10,7 @@ from ..options import DEFAULT, add_inputs, source_of
 def add_arguments(parser: ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("--vocab-size", type=int, default=VOCAB_SIZE, metavar="N", help=DEFAULT)
-    parser.add_argument("--lowercase", action="store_true", help="fold case and accents (default: cased)")
+    parser.add_argument("--lowercase", action="store_true", help="lowercase and strip accents (default: cased)")
 
 
 def run(args: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Learn from approved rows, and release the result if it is no worse."""
+"""Fine-tune the served model on approved corrections, and release the result if it is no worse."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,8 +10,8 @@ from ..options import add_settings, add_state
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--train", required=True, metavar="FILE", help="earlier data, to mix in")
-    parser.add_argument("--dev", required=True, metavar="FILE", help="held-out data, to decide on")
+    parser.add_argument("--train", required=True, metavar="FILE", help="earlier training data, to prevent forgetting")
+    parser.add_argument("--dev", required=True, metavar="FILE", help="held-out data that decides on the release")
     add_state(parser)
     add_settings(parser, FinetuneSettings())
     parser.add_argument("--models", type=Path, metavar="DIR", help="where new models are kept (default: STATE/models)")

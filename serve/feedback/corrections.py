@@ -11,8 +11,8 @@ from ...tasks.models.task_model import find_spec
 from ..store import Release, Row
 
 
-def fitting(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
-    """Label the rows that fit this model. A row outlives its model, and the next one may have other labels."""
+def usable_examples(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
+    """Yield each row with its labelled example. Skip rows that were stored for a model with other labels or kind."""
     kind = get_kind(spec.kind)
     for row in rows:
         if row.prediction.get(kind.answer_field) is not None:

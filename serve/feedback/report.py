@@ -1,4 +1,4 @@
-"""How confidence and accuracy compare on reviewed rows, and where the model is confident and wrong."""
+"""Report on reviewed rows: confidence against accuracy, and the slices where the model is confident but wrong."""
 
 import json
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from ...tasks.models.spec import Spec
 from ...tasks.report import draw_confidence
 from ...tasks.scores import score
 from ..store import Row
-from .corrections import fitting
+from .corrections import usable_examples
 
 SLICE_SIGNIFICANCE = 0.01
 _LENGTHS = (30, 100, 300, 1_000)
@@ -27,23 +27,22 @@ _LENGTHS = (30, 100, 300, 1_000)
 def write_daily_report(
     out: Path, approved: list[Row], rejected: list[Row], spec: Spec, threshold: float
 ) -> dict[str, Any]:
-    """Sources stay apart: corrections are mostly of wrong answers, so only samples show the true accuracy."""
+    """Report each source separately: corrections are mostly errors, so only samples show the true accuracy."""
     report: dict[str, Any] = {}
     with new_directory(out) as staging:
         for source, reviewed in sorted(Counter(row.source for row in approved + rejected).items()):
-            usable = list(fitting((row for row in approved if row.source == source), spec))
-            own, examples = [row for row, _ in usable], [example for _, example in usable]
-            report[source] = {"rows": len(own), "left_out": reviewed - len(own)}
-            if not own:
+            usable = list(usable_examples((row for row in approved if row.source == source), spec))
+            rows, examples = [row for row, _ in usable], [example for _, example in usable]
+            report[source] = {"rows": len(rows), "left_out": reviewed - len(rows)}
+            if not rows:
                 continue
-            scored = score(spec.kind, examples, [row.prediction for row in own])
+            scored = score(spec.kind, examples, [row.prediction for row in rows])
             report[source] |= scored.scores
             if "calibration_error" in scored.scores:
-                confidences = [row.prediction["confidence"] for row in own]
+                confidences = [row.prediction["confidence"] for row in rows]
                 draw_confidence(staging / f"{source}-confidence.png", confidences, scored.errors)
-                report[source]["confident_and_wrong"] = slices = _bad_slices(
-                    spec, own, examples, scored.errors, threshold
-                )
+                slices = _bad_slices(spec, rows, examples, scored.errors, threshold)
+                report[source]["confident_and_wrong"] = slices
                 write_sheet(staging / f"{source}-slices.csv", slices)
         (staging / "report.json").write_text(json.dumps(report, indent=1, ensure_ascii=False), encoding="utf-8")
     return report
@@ -52,7 +51,7 @@ def write_daily_report(
 def _bad_slices(
     spec: Spec, rows: list[Row], examples: list[Example], errors: list[float], threshold: float
 ) -> list[dict[str, Any]]:
-    """Those in which answers that were not deferred are wrong clearly more often than the threshold allows."""
+    """Find the slices in which answers above the threshold are wrong significantly more often than it allows."""
     wrong = defaultdict(list)
     for row, example, error in zip(rows, examples, errors, strict=True):
         for name in chain(_slices(row), get_kind(spec.kind).slices(example, row.prediction)):

@@ -1,4 +1,4 @@
-"""Stored rows go out to a spreadsheet, and come back with a verdict."""
+"""Export stored rows to a spreadsheet for review, and import the reviewer's verdicts."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Verdicts(NamedTuple):
     approved: int
     rejected: int
     waiting: int
-    edited: list[str]  # the places of approved rows whose text is not the stored one
+    edited: list[str]  # the lines of approved rows whose text differs from the stored text
 
 
 def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path) -> int:
@@ -30,7 +30,7 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
         raise UserError(f"{out} already exists, and may hold a review. Name a new file.")
     rows, kind = store.waiting(task, count), get_kind(spec.kind)
     if not rows:
-        raise UserError(f"No rows of {task} wait for a review. They come from POST /feedback and `serve --sample`.")
+        raise UserError(f"No rows of {task} await review. Rows come from POST /feedback and `serve --sample`.")
     sheet = [
         {
             "id": row.id,
@@ -50,14 +50,14 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
 
 
 def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: str) -> Verdicts:
-    """All or nothing. Texts come from the store, since spreadsheets alter them."""
+    """Import all verdicts, or none if a line is invalid. Texts come from the store, as spreadsheets alter them."""
     approved: dict[str, Any] = {}
     rejected: list[str] = []
     edited: list[str] = []
     kind = get_kind(spec.kind)
     field = kind.answer_field
     lines = read_rows(str(sheet), Request(encoding, lambda cell: cell.lower() == "approved"), labelled=True, split="")
-    for place, written, _ in lines:
+    for location, written, _ in lines:
         cells = {name.lower(): str(value).strip() for name, value in written.items()}
         try:
             if not cells.keys() >= {"id", "approved", field}:
@@ -67,13 +67,13 @@ def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: st
                 raise UserError(f"The task {task} has no row with this id. Check --state and --task.")
             if verdict in _YES:
                 approved[row.id] = _target(unescaped(cells[field]), row, kind, spec)
-                edited += [place] * _is_edited(cells, row, kind)
+                edited += [location] * _is_edited(cells, row, kind)
             elif verdict in _NO:
                 rejected.append(row.id)
             elif verdict:
                 raise UserError("Write yes or no under approved, or leave it empty.")
         except UserError as error:
-            raise UserError(f"{sheet}, {place}: {error} Nothing was taken in.") from error
+            raise UserError(f"{sheet}, {location}: {error} Nothing was imported.") from error
     store.review(approved, rejected)
     return Verdicts(len(approved), len(rejected), len(lines) - len(approved) - len(rejected), edited)
 

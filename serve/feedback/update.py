@@ -9,7 +9,7 @@ from ...common.errors import UserError
 from ...common.files import remove_directory
 from ...common.hashing import key
 from ...common.settings import Overrides, load_sections, parse_overrides
-from ...tasks.apply import read_for
+from ...tasks.apply import read_for_model
 from ...tasks.examples import TaskFile
 from ...tasks.finetune.job import Job, finetune
 from ...tasks.models.spec import Spec
@@ -18,9 +18,9 @@ from ...tasks.predictor import Predictor
 from ...tasks.scores import score
 from ...tasks.settings import FinetuneSettings
 from ..store import Release, Store
-from .corrections import fitting
+from .corrections import usable_examples
 
-EARLIER_FOR_EACH, FEWEST_EARLIER = 4, 2_000
+REPLAY_PER_CORRECTION, MIN_REPLAY = 4, 2_000  # earlier examples are mixed in against forgetting
 
 
 def _default_overrides(spec: Spec) -> dict[str, object]:
@@ -32,29 +32,29 @@ def _default_overrides(spec: Spec) -> dict[str, object]:
 
 
 def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:
-    """`train` is a file of earlier data to mix in, and the file `dev` decides on the release."""
+    """Fine-tune on the corrections and a sample of the file `train`. Release the result unless `dev` scores worse."""
     current = Predictor(open_task_model(release.model, best_device(), release.backbone))
     if current.model.version() != release.version:
         raise UserError(f"{release.model} has changed since it was served. Serve it again first.")
     spec = current.model.spec
     settings = load_sections(FinetuneSettings, _default_overrides(spec) | parse_overrides(overrides), "update")
-    train_file = read_for(current, train, settings.data, True, "train")
-    dev_file = read_for(current, dev, settings.data, True, "validation")
+    train_file = read_for_model(current, train, settings.data, True, "train")
+    dev_file = read_for_model(current, dev, settings.data, True, "validation")
     held_out, approved = dev_file.examples, store.approved(release.task)
-    usable = list(fitting(approved, spec))
-    if unfit := len(approved) - len(usable):
-        warn(f"{unfit:,} approved rows have answers that this model cannot give, and are left out.")
-    # The newest word on a text counts, and what is held out stays so.
+    usable = list(usable_examples(approved, spec))
+    if unusable := len(approved) - len(usable):
+        warn(f"{unusable:,} approved rows have answers that this model cannot give, and are left out.")
+    # The newest correction of a text wins, and held-out texts are never trained on.
     latest = {(row.text, row.pair): example for row, example in usable}
-    held = {(example.text, example.pair) for example in held_out}
-    corrections = [example for texts, example in latest.items() if texts not in held]
+    held_out_texts = {(example.text, example.pair) for example in held_out}
+    corrections = [example for texts, example in latest.items() if texts not in held_out_texts]
     if not corrections:
         raise UserError(f"The task {release.task} has no approved rows to learn from. See `bertforge review`.")
     earlier = [one for one in train_file.examples if (one.text, one.pair) not in latest]
-    earlier = [one for one in earlier if (one.text, one.pair) not in held]
+    earlier = [one for one in earlier if (one.text, one.pair) not in held_out_texts]
     if not earlier:
         raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
-    count = min(len(earlier), max(FEWEST_EARLIER, EARLIER_FOR_EACH * len(corrections)))
+    count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
     mixed = corrections + random.Random(settings.run.seed).sample(earlier, count)
     warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
 

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 def as_text(value: object) -> str:
     if not isinstance(value, str | int | float | None):
-        raise ValueError(f"its text is a {type(value).__name__}, and data.text=NAME names another column")
+        raise ValueError(f"its text is a {type(value).__name__} (data.text=NAME selects another column)")
     text = "" if value is None else without_surrogates(str(value))
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise ValueError(TOO_LONG.removesuffix("."))
@@ -27,10 +27,10 @@ def as_number(value: object) -> float | None:
 
 
 def as_label(value: object) -> str:
-    if value is None or not str(value).strip() or value != value:  # the last is NaN
+    if value is None or not str(value).strip() or value != value:  # only NaN differs from itself
         raise ValueError("it has no label")
     if isinstance(value, list | dict):
-        raise ValueError("it has several labels, and a class is one")
+        raise ValueError("it has several labels, and only one is supported")
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", as_text(str(value)).strip())  # spreadsheets write 1 as 1.0
 
 

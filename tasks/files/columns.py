@@ -1,4 +1,4 @@
-"""Which columns of a table hold the texts and the label."""
+"""Find out which columns of a table hold the texts and the label."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +17,7 @@ _PAIRS = (
     *(("question", "context"), ("question", "sentence"), ("question", "passage"), ("1string", "2string")),
 )
 _TEXTS = (("text",), ("tokens", "words"), (*TEXT_COLUMNS, "query", "question", "review", "message", "comment", "tweet"))
-_LABELS = ("label", "labels", "goldlabel", "标签")  # each kind of task has more
+_LABELS = ("label", "labels", "goldlabel", "标签")  # each kind of task adds its own names
 TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
 _ID = re.compile(r"(.*[\W_])?id|idx|index|guid|uid|no\.?|unnamed.*|__index_level_\d+__", re.IGNORECASE)
 
@@ -51,56 +51,55 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
 
 
-def name_matcher(asked: FileSettings) -> Callable[[str], bool]:
-    """Recognises the names of columns. If the text's column is given by number, the file has no header."""
-    given = (folded(name) for name in (asked.text, asked.pair, asked.label) if name and not name.isdecimal())
-    known = set() if (asked.text or "").isdecimal() else {*chain(*_PAIRS, *_TEXTS, *_label_ranks(False), given)}
+def name_matcher(settings: FileSettings) -> Callable[[str], bool]:
+    """Return a test for header cells. If the text's column is given by number, the file has no header."""
+    given = (folded(name) for name in (settings.text, settings.pair, settings.label) if name and not name.isdecimal())
+    known = set() if (settings.text or "").isdecimal() else {*chain(*_PAIRS, *_TEXTS, *_label_ranks(False), given)}
     return lambda cell: len(cell) < 100 and not cell.endswith(("?", "!", ".")) and folded(cell) in known
 
 
 def _label_ranks(has_pair: bool) -> list[Sequence[str]]:
-    """Usual names of the label's column, the likeliest first. Beside a context, an answer is likelier than a class."""
+    """Return groups of usual names for the label column, likeliest first. With two texts, span labels come early."""
     kinds = list(map(get_kind, KIND_NAMES))
     spans = [name for kind in kinds if has_pair and kind.per_token for name in kind.label_columns]
     fallbacks = [name for kind in kinds for name in kind.fallback_columns]
     return [_LABELS, spans, [name for kind in kinds for name in kind.label_columns], fallbacks]
 
 
-def find_columns(name: str, rows: list[Record], asked: FileSettings, labelled: bool) -> Columns:
+def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled: bool) -> Columns:
     names = list(dict.fromkeys(column for row in rows for column in row.fields))
     numbered = all(map(str.isdecimal, names))
 
     def unclear(role: str, key: str, among: Sequence[str]) -> UserError:
         shown = [str(rows[0].fields.get(column) if numbered else column)[:30] for column in among[:20]]
-        way_out = f"data.{key}=NAME" + (f", or, if that line is no header, data.{key}=NUMBER" if numbered else "")
-        return UserError(f"In {name}, cannot tell the {role} among the columns {shown}. Name it with {way_out}.")
+        advice = f"data.{key}=NAME" + (f", or, if the file has no header, data.{key}=NUMBER" if numbered else "")
+        return UserError(f"In {name}, cannot tell the {role} among the columns {shown}. Name it with {advice}.")
 
     def given(key: str) -> str | None:
-        wanted = getattr(asked, key)
+        wanted = getattr(settings, key)
         if wanted is None or wanted in names:
             return wanted  # type: ignore[no-any-return]
-        if len(found := _called([folded(wanted)], names)) != 1:
-            raise UserError(
-                f"{name} has no one column {wanted}, for data.{key}. It has {[n[:30] for n in names[:20]]}."
-            )
+        if len(found := _named([folded(wanted)], names)) != 1:
+            shown = [column[:30] for column in names[:20]]
+            raise UserError(f"data.{key}={wanted} must match exactly one column of {name}, which has {shown}.")
         return found[0]
 
     def usual(role: str, key: str, ranks: Iterable[Sequence[str]], free: list[str]) -> str | None:
-        found = next(filter(None, (_called(rank, free) for rank in ranks)), [])
+        found = next(filter(None, (_named(rank, free) for rank in ranks)), [])
         if len(found) > 1:
             raise unclear(role, key, found)
         return found[0] if found else None
 
     text, pair, label = given("text"), given("pair"), given("label") if labelled else None
     if numbered and not text:
-        text, label = _by_content(rows, names) or (None, label)
+        text, label = _guess_from_content(rows, names) or (None, label)
     if not text and not pair:
-        pairs = ([_called([part], [n for n in names if n != label]) for part in parts] for parts in _PAIRS)
+        pairs = ([_named([part], [n for n in names if n != label]) for part in parts] for parts in _PAIRS)
         text, pair = next(((first[0], second[0]) for first, second in pairs if first and second), (None, None))
     text = text or usual("text", "text", _TEXTS, [n for n in names if n not in (pair, label)])
     if labelled and not label:
         label = usual("label", "label", _label_ranks(bool(pair)), [n for n in names if n not in (text, pair)])
-    # By elimination, where one role and one column are left.
+    # If only one role and one column are left, they belong together.
     rest = [n for n in names if n not in (text, pair, label) and not is_id(n)]
     if not text:
         if len(rest) != 1 or numbered or (labelled and not label):
@@ -113,12 +112,12 @@ def find_columns(name: str, rows: list[Record], asked: FileSettings, labelled: b
     return Columns(text, pair, label if labelled else None)
 
 
-def _called(wanted: Sequence[str], names: list[str]) -> list[str]:
+def _named(wanted: Sequence[str], names: list[str]) -> list[str]:
     return [name for name in names if folded(name) in wanted]
 
 
-def _by_content(rows: list[Record], names: list[str]) -> tuple[str, str] | None:
-    """Of two columns without a header, the label is the one that repeats, first line included."""
+def _guess_from_content(rows: list[Record], names: list[str]) -> tuple[str, str] | None:
+    """Tell text from label in two columns without a header: labels repeat, including the one on the first line."""
     columns = {name: [row.fields[name] for row in rows] for name in names}
     repeating = [name for name, cells in columns.items() if cells[0] in cells[1:] and 2 * len(set(cells)) <= len(cells)]
     if len(names) != 2 or len(repeating) != 1:

@@ -13,17 +13,18 @@ from .cells import as_text, read_inputs
 from .columns import TOTALS, Columns, Table, find_columns, folded, is_id, name_matcher
 from .rows import read_rows
 
-_WRITTEN_OUT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
+_SERIALIZED_LIST_OR_DICT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
 
 
-def read_task(name: str, asked: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
-    """Says what it found. `split` is for a data set of the Hub."""
-    rows = read_rows(name, Request(asked.encoding, name_matcher(asked)), labelled, split)
+def read_task(name: str, settings: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
+    """Read a task file, and print which columns were used. `split` applies only to a Hub data set."""
+    rows = read_rows(name, Request(settings.encoding, name_matcher(settings)), labelled, split)
     if not rows:
         raise UserError(f"{name} has no rows.")
-    columns = find_columns(name, rows, asked, labelled)
+    columns = find_columns(name, rows, settings, labelled)
     table, examples = Table(name, rows, columns), []
-    kind = (asked.task or next(one for one in KIND_NAMES if get_kind(one).recognises(table))) if labelled else None
+    recognised = (kind for kind in KIND_NAMES if get_kind(kind).recognises(table))
+    kind = (settings.task or next(recognised)) if labelled else None
     id_column = next(filter(is_id, rows[0].fields), None)
     for row in rows:
         try:
@@ -49,7 +50,7 @@ def _example(row: Record, columns: Columns, kind: str | None) -> Example:
     if missing := [column for column in columns if column and column not in row.fields]:
         raise ValueError(f"it has no {missing[0]}")
     text, label = row.fields[columns.text], row.fields.get(columns.label)
-    if isinstance(label, str) and _WRITTEN_OUT.match(label):
+    if isinstance(label, str) and _SERIALIZED_LIST_OR_DICT.match(label):
         raise ValueError("its label is a list or an object written as text, so save the table as JSON Lines or Parquet")
     if kind:
         return get_kind(kind).read_example(row, columns)

@@ -12,7 +12,7 @@ from .conll import looks_like_conll, read_conll
 
 
 def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[Record]:
-    """`split` is for a data set of the Hub."""
+    """`split` applies only to a Hub data set."""
     if name.startswith(HUB_PREFIX):
         records = arrow_records(open_data_set(name, split, streaming=False).data.table.to_batches(), request, name)
     else:
@@ -24,22 +24,21 @@ def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[R
 
 
 def _file_records(path: Path, request: Request, labelled: bool) -> Iterator[Record]:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file in it.")
     if not path.is_file():
-        hint = suggestion(str(path), map(str, path.parent.glob("*")))
-        raise UserError(
-            f"{path} is a folder. Name a file in it." if path.is_dir() else f"There is no file {path}.{hint}"
-        )
+        raise UserError(f"There is no file {path}.{suggestion(str(path), map(str, path.parent.glob('*')))}")
     if (suffix := format_suffix(path)) in (".xls", ".xlsx", ".ods"):
         raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
     _require_small(path, path.stat().st_size)
-    kind = FORMATS.get(suffix, "text")
-    if suffix.startswith(".conll") or (kind in ("text", "tsv") and looks_like_conll(path, request.encoding)):
+    file_format = FORMATS.get(suffix, "text")
+    if suffix.startswith(".conll") or (file_format in ("text", "tsv") and looks_like_conll(path, request.encoding)):
         lines = _checked(path, read_records(path, "text", request))
         return read_conll(path, enumerate((line.fields for line in lines), start=1), labelled)
-    if kind == "text" and not labelled:
+    if file_format == "text" and not labelled:
         lines = _checked(path, read_records(path, "text", request))
         return (line._replace(fields=line.fields.rstrip("\n")) for line in lines if line.fields.strip())
-    return read_records(path, "csv" if kind == "text" else kind, request)
+    return read_records(path, "csv" if file_format == "text" else file_format, request)
 
 
 def _checked(name: object, records: Iterable[Record]) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Write rows for a spreadsheet, in which text stays text."""
+"""Write CSV or TSV files for spreadsheets, escaping text that would be run as a formula."""
 
 import csv
 import json
@@ -12,9 +12,9 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ",") -> None:
-    # Without the byte-order mark, Excel garbles all but ASCII.
+    # Without the byte-order mark, Excel garbles non-ASCII text.
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        # All in quotes, since a spreadsheet that splits at semicolons would else find a formula after one.
+        # Quote all text: a spreadsheet that splits at semicolons could otherwise find a formula after one.
         writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([rows[0]] if rows else [])
         writer.writerows(map(_cell, row.values()) for row in rows)
@@ -29,5 +29,5 @@ def _cell(value: object) -> object:
         return json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
-    text = value.replace("\0", " ")  # else the sheet may pass for UTF-16
+    text = value.replace("\0", " ")  # with NUL bytes, the file may be mistaken for UTF-16
     return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text

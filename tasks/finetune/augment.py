@@ -1,4 +1,4 @@
-"""Copies of examples with typos and synonyms."""
+"""Augment training data with copies of examples that have typos and synonyms."""
 
 import csv
 import random
@@ -11,26 +11,25 @@ from ...data.readers.records import open_text
 from ..examples import OUTSIDE, Example, tagged
 from ..settings import AugmentSettings
 
-SYNONYM_SHARE = 0.5
+SYNONYM_PROBABILITY = 0.5
 _LONG_WORD = re.compile(rf"[^\W\d_{CHINESE}]{{4,}}|[{CHINESE}]{{4}}")
 
 
 class Perturber:
     def __init__(self, settings: AugmentSettings, seed: int) -> None:
-        self._typos, self._lots = settings.typos, random.Random(seed)
-        self._others = _read_synonyms(settings)
-        terms = "|".join(map(re.escape, sorted(self._others, key=len, reverse=True))) or "(?!)"
+        self._typos, self._rng = settings.typos, random.Random(seed)
+        self._synonyms = _read_synonyms(settings)
+        words = "|".join(map(re.escape, sorted(self._synonyms, key=len, reverse=True))) or "(?!)"
         letter = rf"[^\W{CHINESE}]"
-        # A term may touch a letter only with a Chinese character of its own.
-        self._terms = re.compile(
-            rf"(?:(?<!{letter})|(?=[{CHINESE}]))(?:{terms})(?:(?!{letter})|(?<=[{CHINESE}]))", re.IGNORECASE
-        )
+        # Match whole words only. Chinese has no spaces, so a match may begin or end with a Chinese character anywhere.
+        start, end = f"(?:(?<!{letter})|(?=[{CHINESE}]))", f"(?:(?!{letter})|(?<=[{CHINESE}]))"
+        self._has_synonym = re.compile(f"{start}(?:{words}){end}", re.IGNORECASE)
 
-    def copies(self, examples: list[Example], share: float) -> list[Example]:
-        return list(map(self.perturbed, self._lots.sample(examples, round(share * len(examples)))))
+    def copies(self, examples: list[Example], fraction: float) -> list[Example]:
+        return list(map(self.perturbed, self._rng.sample(examples, round(fraction * len(examples)))))
 
     def perturbed(self, example: Example) -> Example:
-        """A context stays as it is, and an entity gets no synonym, so that their labels hold."""
+        """To keep the labels valid, never change a question's context, and never replace an entity by a synonym."""
         if example.tags is not None:
             words = (example.text[start:end] for start, end in example.word_spans())
             rewritten = [self._rewritten(word, tag == OUTSIDE) for word, tag in zip(words, example.tags, strict=True)]
@@ -39,27 +38,27 @@ class Perturber:
         return replace(example, text=self._rewritten(example.text), pair=pair)
 
     def _rewritten(self, text: str, synonyms: bool = True) -> str:
-        return _LONG_WORD.sub(self._typo, self._terms.sub(self._synonym, text) if synonyms else text)
+        return _LONG_WORD.sub(self._typo, self._has_synonym.sub(self._synonym, text) if synonyms else text)
 
-    def _synonym(self, term: re.Match[str]) -> str:
-        others = self._others.get(term[0].lower())
-        return self._lots.choice(others) if others and self._lots.random() < SYNONYM_SHARE else term[0]
+    def _synonym(self, match: re.Match[str]) -> str:
+        synonyms = self._synonyms.get(match[0].lower())
+        return self._rng.choice(synonyms) if synonyms and self._rng.random() < SYNONYM_PROBABILITY else match[0]
 
     def _typo(self, match: re.Match[str]) -> str:
-        """Two characters swapped, or one dropped or doubled."""
+        """Swap two characters, or drop or double one."""
         word = match[0]
-        if self._lots.random() >= self._typos:
+        if self._rng.random() >= self._typos:
             return word
-        at = self._lots.randrange(1, len(word) - 1)
+        at = self._rng.randrange(1, len(word) - 1)
         one, other = word[at], word[at + 1]
-        return word[:at] + self._lots.choice((other + one, other, one + one + other)) + word[at + 2 :]
+        return word[:at] + self._rng.choice((other + one, other, one + one + other)) + word[at + 2 :]
 
 
 def _read_synonyms(settings: AugmentSettings) -> dict[str, list[str]]:
-    """A line has words that mean the same."""
-    others: dict[str, list[str]] = {}
+    """Map each word to its synonyms. Each line of the file lists words that mean the same."""
+    synonyms: dict[str, list[str]] = {}
     if settings.synonyms is None:
-        return others
+        return synonyms
     with open_text(settings.synonyms.expanduser(), "utf-8") as file:
         text = file.read()
     if re.search("[\0\ud800-\udfff]", text):
@@ -67,7 +66,7 @@ def _read_synonyms(settings: AugmentSettings) -> dict[str, list[str]]:
     for cells in csv.reader(re.sub("[;\t|，、；]", ",", text).splitlines(), skipinitialspace=True):
         group = [" ".join(cell.split()) for cell in cells if cell.strip()]
         for word in group if len(group) > 1 else ():
-            others.setdefault(word.lower(), []).extend(other for other in group if other != word)
-    if not others:
+            synonyms.setdefault(word.lower(), []).extend(other for other in group if other != word)
+    if not synonyms:
         raise UserError(f"{settings.synonyms} has no line of two or more words, as in: refund, money back")
-    return others
+    return synonyms

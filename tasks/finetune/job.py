@@ -1,4 +1,4 @@
-"""One fine-tuning, from examples to a calibrated model and its report."""
+"""Run one fine-tuning job, from examples to a calibrated model and its report."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from ...common.gpus import choose_precision
 from ...common.hashing import key
 from ...common.lock import DirectoryLock
 from ...common.settings import compare, flatten, list_changes
-from ..calibration import calibrated
+from ..calibration import calibrate
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
 from ..kinds.kind import Scale, Scored
@@ -32,9 +32,7 @@ from .augment import Perturber
 from .trainer import Feature, Training, train
 
 REPORT, WORK, TENSORBOARD = "report", "work", "tensorboard"
-
-
-_FREE_ON_RESUME = ("train.precision",)
+_MAY_CHANGE_ON_RESUME = ("train.precision",)
 
 
 class Job(NamedTuple):
@@ -44,11 +42,11 @@ class Job(NamedTuple):
     out: Path
     settings: FinetuneSettings
     backbone: str | None = None  # where the backbone of a PEFT model has moved to
-    identity: str | None = None  # what a resume must start from again; by default that of `model`
+    identity: str | None = None  # identifies the starting weights, which a resume must match; default: from `model`
 
 
 def finetune(job: Job) -> dict[str, Any]:
-    """Returns the scores on the dev set. The same job resumes, and a finished one is left as it is."""
+    """Fine-tune and return the dev scores. Repeating a job resumes it, or changes nothing if it has finished."""
     device, precision = best_device(), job.settings.train.precision
     if device.type == "cpu":
         keep_freed_memory()
@@ -58,9 +56,9 @@ def finetune(job: Job) -> dict[str, Any]:
         raise UserError("train.precision=fp16 needs a GPU for fine-tuning. Use bf16 or fp32.")
     section = job.settings.train.model_copy(update={"precision": precision})
     job = job._replace(settings=job.settings.model_copy(update={"train": section}))
-    with _holding(job.out) as lock:
+    with _locked(job.out) as lock:
         plan = _plan(job)
-        _require_the_same(job.out, plan)
+        _require_same_plan(job.out, plan)
         if not (job.out / SPEC).exists():
             _train_and_publish(job, plan, lock)
         with suppress(FileNotFoundError):
@@ -69,14 +67,14 @@ def finetune(job: Job) -> dict[str, Any]:
 
 
 @contextmanager
-def _holding(out: Path) -> Iterator[DirectoryLock]:
+def _locked(out: Path) -> Iterator[DirectoryLock]:
     require_ours(out)
     try:
         with closing(DirectoryLock(out, "name another --out")) as lock:
             lock.acquire()
             yield lock
     finally:
-        with suppress(OSError):  # a refusal leaves no folder, and a finished model no lock
+        with suppress(OSError):  # remove the lock, and also the folder if the job failed before it wrote anything
             for released in out.glob(".lock/*.released"):
                 released.unlink()
             (out / ".lock").rmdir()
@@ -92,7 +90,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     settings, out, augment = job.settings, job.out, job.settings.augment
     examples, dev = _split(job)
     set_seed(settings.run.seed)
-    model, examples = _starting_point(job, examples)
+    model, examples = _initial_model(job, examples)
     predictor, dev = Predictor(model), model.kind.match_labels(dev, model.spec)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
@@ -104,7 +102,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     def scored(examples: list[Example]) -> Scored:
         return score(model.spec.kind, examples, predictor.predict(examples))
 
-    trained = sum(weight.numel() for weight in model.own.values())
+    trained = sum(weight.numel() for weight in model.trainable.values())
     warn(
         f"Training {trained:,} parameters ({settings.method.name}, {settings.train.precision}) on "
         f"{len(examples):,} rows in {len(features):,} windows, and scoring on {len(dev):,}.\n"
@@ -115,7 +113,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     training = Training(settings, features, lambda: scored(dev), out / WORK, out / TENSORBOARD, lock)
     facts: dict[str, Any] = {"epoch": train(model, predictor.windows, training), "trained_parameters": trained}
     model.rescale(Scale(), keep_outputs=True)  # so that a transformers pipeline gives the same values
-    model.spec, predictions = calibrated(model.spec, dev, list(predictor.outputs(dev)))
+    model.spec, predictions = calibrate(model.spec, dev, list(predictor.outputs(dev)))
     if perturbed:
         name, value = scored(perturbed).main
         facts[f"perturbed_{name}"] = value
@@ -138,19 +136,19 @@ def _plan(job: Job) -> dict[str, Any]:
     return {"model": identity, "train rows": digest(job.train), "dev rows": digest(job.dev), **flat}
 
 
-def _require_the_same(out: Path, plan: dict[str, Any]) -> None:
+def _require_same_plan(out: Path, plan: dict[str, Any]) -> None:
     before = json.loads((out / PLAN).read_bytes()) if (out / PLAN).exists() else plan
-    if changes := compare(before, plan, _FREE_ON_RESUME):
-        way_out = "Undo the changes to resume it, or name a new --out."
-        raise UserError(f"{out} holds another fine-tuning:\n{list_changes(changes)}{way_out}")
+    if changes := compare(before, plan, _MAY_CHANGE_ON_RESUME):
+        advice = "Undo the changes to resume it, or name a new --out."
+        raise UserError(f"{out} holds a different fine-tuning job:\n{list_changes(changes)}{advice}")
 
 
 def _split(job: Job) -> tuple[list[Example], list[Example]]:
-    """Rows with the same text, or questions on the same context, stay on one side."""
+    """Return the training and dev examples. Equal texts, and questions on one context, are never split up."""
     examples = job.train.examples
     if job.dev:
         if job.dev.pairs != job.train.pairs:
-            raise UserError("One of the training and dev files has pairs of texts, and the other single ones.")
+            raise UserError("One of the training and dev files has pairs of texts, and the other has single texts.")
         return list(examples), job.dev.examples
 
     def group(example: Example) -> int:
@@ -159,24 +157,24 @@ def _split(job: Job) -> tuple[list[Example], list[Example]]:
     groups = sorted({*map(group, examples)})
     if len(groups) < 2:
         raise UserError("There are too few different rows to set some aside for scoring. Give a file as --dev.")
-    held = {*groups[: min(max(1, round(job.settings.train.dev_share * len(groups))), len(groups) - 1)]}
-    warn(f"With no --dev, train.dev_share={job.settings.train.dev_share:g} of the rows is set aside for scoring.")
-    return [one for one in examples if group(one) not in held], [one for one in examples if group(one) in held]
+    fraction = job.settings.train.dev_share
+    in_dev = {*groups[: min(max(1, round(fraction * len(groups))), len(groups) - 1)]}
+    warn(f"With no --dev, train.dev_share={fraction:g} of the rows is set aside for scoring.")
+    return [one for one in examples if group(one) not in in_dev], [one for one in examples if group(one) in in_dev]
 
 
-def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[Example]]:
-    """A model that already has the task's labels keeps their order, and so what its head has learnt."""
-    settings, kind, known = job.settings, job.train.kind, find_spec(job.model)
+def _initial_model(job: Job, examples: list[Example]) -> tuple[TaskModel, list[Example]]:
+    """If the starting model already has the task's labels, keep their order, so that its trained head stays valid."""
+    settings, kind, old = job.settings, job.train.kind, find_spec(job.model)
     assert kind is not None
     labels = get_kind(kind).labels(job.train)
-    fits = (
-        known is not None and known.kind == kind and {*map(str.casefold, labels)} <= {*map(str.casefold, known.labels)}
-    )
+    old_labels = {*map(str.casefold, old.labels if old else ())}
+    same_task = old is not None and old.kind == kind and {*map(str.casefold, labels)} <= old_labels
     spec = Spec(
         kind=kind,
         pairs=job.train.pairs,
-        labels=known.labels if known and fits else labels,
-        numbered=known.numbered if known and fits else bool(job.train.classes),
+        labels=old.labels if old and same_task else labels,
+        numbered=old.numbered if old and same_task else bool(job.train.classes),
         window=settings.window.length or 0,
         overlap=settings.window.overlap,
         method=settings.method,
@@ -184,37 +182,37 @@ def _starting_point(job: Job, examples: list[Example]) -> tuple[TaskModel, list[
     if len(spec.labels) == 1:
         raise UserError(f"Every row has the label {labels[0]}, so there is nothing to learn. Check data.label.")
     examples = get_kind(kind).match_labels(examples, spec)
-    if not (known and known.backbone):
+    if not (old and old.backbone):
         model = new_task_model(job.model, spec, best_device())
-    elif not fits or known.method != settings.method:
+    elif not same_task or old.method != settings.method:
         raise UserError(
-            f"{job.model} holds weights of method.name={known.method.name}, and trains on only with its own method "
-            f"and labels. Start from its backbone, {known.backbone.name}."
+            f"{job.model} holds weights of method.name={old.method.name}, and can be trained further only with the "
+            f"same method and labels. Start from its backbone, {old.backbone.name}."
         )
     else:
-        kept = {"backbone": known.backbone, "window": spec.window or known.window}
+        kept = {"backbone": old.backbone, "window": spec.window or old.window}
         model = open_task_model(job.model, best_device(), job.backbone, spec=spec.model_copy(update=kept))
-    model.rescale(model.kind.target_scale(examples), keep_outputs=fits)
+    model.rescale(model.kind.target_scale(examples), keep_outputs=same_task)
     return model, examples
 
 
 def _features(predictor: Predictor, examples: list[Example]) -> list[Feature]:
-    """Cut the examples into windows with their targets, and complete the model's Spec from those."""
+    """Cut the examples into windows with their targets, and fill in the Spec's fields that depend on them."""
     model, features, targets = predictor.model, list[Feature](), []
-    numbers = {label: number for number, label in enumerate(model.spec.labels)}
+    label_ids = {label: index for index, label in enumerate(model.spec.labels)}
     for example in examples:
         encoded = predictor.windows.encode(example)
-        targets.append(model.kind.targets(example, encoded, numbers))
+        targets.append(model.kind.targets(example, encoded, label_ids))
         features += map(Feature, encoded.windows, targets[-1])
     model.spec = model.spec.model_copy(update=model.kind.fit_spec(model.spec, examples, targets))
     return features
 
 
 def _publish(model: TaskModel, out: Path, report: Callable[[Path], object]) -> None:
-    """The folder counts as finished once SPEC is in it, so that goes last."""
+    """Move the model and its report into `out`. The spec file goes last, as it marks the folder as finished."""
     ready = out / WORK / "ready"
-    for left in (ready, out / REPORT):
-        shutil.rmtree(left, ignore_errors=True)
+    for leftover in (ready, out / REPORT):
+        shutil.rmtree(leftover, ignore_errors=True)
     with new_directory(ready) as staging:
         model.save(staging)
         report(staging / REPORT)

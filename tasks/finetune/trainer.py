@@ -5,6 +5,7 @@ import math
 import shutil
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -27,9 +28,9 @@ from ..models.task_model import TaskModel
 from ..settings import FinetuneSettings, default_learning_rate
 from ..windows import Window, Windows
 
-SAVE_SECONDS, TELL_SECONDS = 300, 30
+SAVE_SECONDS, PROGRESS_SECONDS = 300, 30
 LOG_STEPS = 20
-_WHOLE = "whole"  # the Trainer's checkpoints are written in place, so each is marked when it is complete
+_COMPLETE_MARKER = "whole"  # the Trainer does not write checkpoints atomically, so this file marks complete ones
 _BEST = "best.safetensors"
 
 
@@ -48,7 +49,7 @@ class Training(NamedTuple):
 
 
 def train(model: TaskModel, windows: Windows, training: Training) -> int:
-    """Leaves the weights of the epoch to keep in the model, and returns its number."""
+    """Train, load the weights of the epoch that train.keep selects, and return that epoch's number."""
     settings, device = training.settings, model.hf_model.device
     arguments = TrainingArguments(
         str(training.work),
@@ -69,8 +70,8 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
         dataloader_pin_memory=device.type == "cuda",
         disable_tqdm=True,
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # with more, the Trainer would multiply the batch
-    saved = _last_whole_checkpoint(training.work)
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # with several GPUs, the Trainer would multiply the batch size
+    saved = _last_complete_checkpoint(training.work)
     step = int(saved.name.split("-")[1]) if saved else 0
     if saved:
         warn(f"Resuming after step {step:,}.")
@@ -83,7 +84,7 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
     )
     trainer.remove_callback(PrinterCallback)
     if sys.stderr.isatty():
-        trainer.add_callback(_Bar())
+        trainer.add_callback(_ProgressBar())
     events = EventWriter(training.tensorboard, step)
     trainer.add_callback(_Supervisor(model, training, events))
     try:
@@ -92,7 +93,7 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
     except torch.OutOfMemoryError as error:
         raise UserError("Out of memory. Lower train.batch or window.length, with a new --out.") from error
     model.net.eval()
-    model.load_own(training.work / _BEST)
+    model.load_trainable(training.work / _BEST)
     return int(_best(training.work)["epoch"])
 
 
@@ -102,11 +103,11 @@ def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[
 
 
 class _TrainedWeights(nn.Module):
-    """To the Trainer, the model is its trained weights alone. So checkpoints hold no frozen ones."""
+    """Shows the Trainer only the trainable weights, so that its checkpoints leave out the frozen ones."""
 
     def __init__(self, model: TaskModel) -> None:
         super().__init__()
-        self.task_model, self.weights = model, nn.ParameterList(model.own.values())
+        self.task_model, self.weights = model, nn.ParameterList(model.trainable.values())
 
     def train(self, mode: bool = True) -> Self:
         self.task_model.net.train(mode)
@@ -120,7 +121,7 @@ class _TrainedWeights(nn.Module):
 
 class _Trainer(Trainer):
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        """Batches of like lengths. Unlike the usual sampler, this one has the same order after a resume."""
+        """Group batches by length. Unlike the default sampler, this one gives the same order after a resume."""
         features: Any = self.train_dataset
         lengths = [len(feature.window.ids) for feature in features]
         return DistributedLengthGroupedSampler(
@@ -128,7 +129,7 @@ class _Trainer(Trainer):
         )
 
 
-class _Bar(ProgressCallback):
+class _ProgressBar(ProgressCallback):
     def on_log(self, *args: Any, logs: Any = None, **kwargs: Any) -> None:
         if self.training_bar is not None and "loss" in logs:
             self.training_bar.set_postfix(loss=f"{logs['loss']:.4f}")
@@ -137,7 +138,7 @@ class _Bar(ProgressCallback):
 class _Supervisor(TrainerCallback):
     def __init__(self, model: TaskModel, training: Training, events: EventWriter) -> None:
         self._model, self._training, self._events = model, training, events
-        self._saved_at = self._told_at = time.monotonic()
+        self._saved_at = self._printed_at = time.monotonic()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._model.spec.method.name == "unfreeze":
@@ -145,20 +146,19 @@ class _Supervisor(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._training.lock.require_held()
-        # An epoch's last step is saved only after it is scored.
+        # At the end of an epoch, leave the save to the Trainer, which does it after the epoch is scored.
         ends_epoch = not state.global_step % (state.max_steps // self._training.settings.train.epochs)
         control.should_save = not ends_epoch and time.monotonic() - self._saved_at >= SAVE_SECONDS
-        if not sys.stderr.isatty() and time.monotonic() - self._told_at >= TELL_SECONDS:
+        if not sys.stderr.isatty() and time.monotonic() - self._printed_at >= PROGRESS_SECONDS:
             losses = [f"  loss {line['loss']:.4f}" for line in state.log_history if "loss" in line]
             warn(f"step {state.global_step}/{state.max_steps}{''.join(losses[-1:])}")
-            self._told_at = time.monotonic()
+            self._printed_at = time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         self._events.scalars(state.global_step, logs)
         if not math.isfinite(logs.get("loss", 0)):
-            raise UserError(
-                f"The loss is not finite at step {state.global_step}. Lower optimizer.lr, with a new --out."
-            )
+            step = state.global_step
+            raise UserError(f"The loss is not finite at step {step}. Lower optimizer.lr, with a new --out.")
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         training, epoch, scored = self._training, round(state.epoch), self._training.score_dev()
@@ -168,13 +168,13 @@ class _Supervisor(TrainerCallback):
         warn(f"epoch {epoch}/{training.settings.train.epochs}: dev {name} {value:.4f}")
         if training.settings.train.keep == "last" or value >= _best(training.work)["score"]:
             with new_file(training.work / _BEST) as staging:
-                self._model.save_own(staging, {"kept": json.dumps({"epoch": epoch, "score": value})})
+                self._model.save_trainable(staging, {"kept": json.dumps({"epoch": epoch, "score": value})})
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         folder = self._training.work / f"checkpoint-{state.global_step}"
         for path in folder.iterdir():
             sync(path)
-        (folder / _WHOLE).touch()
+        (folder / _COMPLETE_MARKER).touch()
         self._saved_at = time.monotonic()
 
 
@@ -185,26 +185,20 @@ def _best(work: Path) -> dict[str, float]:
         return dict(json.loads(file.metadata()["kept"]))
 
 
-def _last_whole_checkpoint(work: Path) -> Path | None:
+def _last_complete_checkpoint(work: Path) -> Path | None:
     for folder in work.glob("checkpoint-*"):
-        if not (folder / _WHOLE).exists():
+        if not (folder / _COMPLETE_MARKER).exists():
             shutil.rmtree(folder)
     return max(work.glob("checkpoint-*"), key=lambda folder: int(folder.name.split("-")[1]), default=None)
 
 
 def _adamw(model: TaskModel, settings: FinetuneSettings) -> torch.optim.AdamW:
-    """The last layer starts from nothing, and has a rate of its own."""
-    optimizer, groups = settings.optimizer, []
-    usual = default_learning_rate(settings.method.name, model.hf_model.config.hidden_size)
-    for name, weight in model.own.items():
-        last = bool({"classifier", "qa_outputs"} & {*name.split(".")}) and ".dense." not in name
-        rate = optimizer.head_lr if last else optimizer.lr or usual
-        groups.append(((last, rate, optimizer.weight_decay if weight.ndim > 1 else 0.0), weight))
-    kinds = sorted({kind for kind, _ in groups})
-    return torch.optim.AdamW(
-        [
-            {"params": [weight for own, weight in groups if own == kind], "lr": kind[1], "weight_decay": kind[2]}
-            for kind in kinds
-        ],
-        fused=True,
-    )
+    """The output layer is newly initialised, so it has its own learning rate."""
+    optimizer, groups = settings.optimizer, defaultdict(list)
+    default_lr = default_learning_rate(settings.method.name, model.hf_model.config.hidden_size)
+    for name, weight in model.trainable.items():
+        is_output = bool({"classifier", "qa_outputs"} & {*name.split(".")}) and ".dense." not in name
+        lr = optimizer.head_lr if is_output else optimizer.lr or default_lr
+        groups[is_output, lr, optimizer.weight_decay if weight.ndim > 1 else 0.0].append(weight)
+    ordered = [{"params": weights, "lr": lr, "weight_decay": wd} for (_, lr, wd), weights in sorted(groups.items())]
+    return torch.optim.AdamW(ordered, fused=True)

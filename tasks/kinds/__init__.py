@@ -8,12 +8,12 @@ from pydantic import AfterValidator
 if TYPE_CHECKING:
     from .kind import Kind
 
-# Each names a module here. Without data.task, a file is of the first kind that recognises its labels.
+# Each names a module here. Without data.task, a file is read as the first kind that recognises its labels.
 KIND_NAMES = ["qa", "tagging", "regression", "classification"]
 
 
 def get_kind(name: str) -> "Kind":
-    """The modules are imported only when needed, because they import torch and the settings must not."""
+    """Import a kind on first use. Kinds import torch, and loading the settings must stay free of it."""
     return cast("Kind", importlib.import_module(f".{name}", __name__).KIND)
 
 

@@ -23,8 +23,8 @@ from ..windows import Output
 from .kind import Kind, Scored
 from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class
 
-MOST_LABELS = 10_000
-TEMPERATURES = (0.02, 50.0)
+MAX_LABELS = 10_000
+TEMPERATURE_BOUNDS = (0.02, 50.0)
 
 
 def _read_example(row: Record, columns: Columns) -> Example:
@@ -51,7 +51,7 @@ def _labels(file: TaskFile) -> list[str]:
     if file.classes:
         return list(file.classes)
     labels = {str(example.label) for example in file.examples}
-    if len(labels) > MOST_LABELS or (len(labels) > 20 and len(labels) > 0.9 * len(file.examples)):
+    if len(labels) > MAX_LABELS or (len(labels) > 20 and len(labels) > 0.9 * len(file.examples)):
         raise UserError(
             f"{len(file.examples):,} rows have {len(labels):,} different labels, which is too many. "
             "Name another column with data.label=NAME, or set data.task=regression."
@@ -70,7 +70,7 @@ def _fit_spec(spec: Spec, examples: list[Example], targets: list[list[int]]) -> 
 
 
 def _pool(output: Output, spec: Spec) -> NDArray[np.float64]:
-    """Weight each window by its distance from the class priors, so that many dull ones cannot outvote the rest."""
+    """Average the windows' logits. Weights are the KL divergence from the class priors, so vague windows count less."""
     logits, weights = np.array(output.windows, dtype=np.float64), None
     if len(logits) > 1:
         priors = spec.shares or [1 / len(spec.labels)] * len(spec.labels)
@@ -83,16 +83,16 @@ def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
     return {"label": spec.labels[int(probabilities.argmax())], "confidence": float(probabilities.max())}
 
 
-def _temperature(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> float:
+def _fit_temperature(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> float:
     logits = np.array([_pool(output, spec) for output in outputs])
     targets = np.array([[example.label == label for label in spec.labels] for example in dev])
-    doubt = 1 / (len(dev) + 2)  # a dev set without an error would else ask for certainty
-    smoothed = targets * (1 - doubt) + doubt / len(spec.labels)
+    smoothing = 1 / (len(dev) + 2)  # otherwise a dev set without errors would push every confidence to 1
+    smoothed = targets * (1 - smoothing) + smoothing / len(spec.labels)
 
     def loss(log_temperature: float) -> float:
         return float(-(smoothed * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
 
-    return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x))
+    return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_BOUNDS), method="bounded").x))
 
 
 def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
@@ -116,11 +116,11 @@ KIND = Kind(
     spec_of_config=_spec_of_config,
     labels=_labels,
     match_labels=_match_labels,
-    targets=lambda example, encoded, numbers: [numbers[str(example.label)]] * len(encoded.windows),
+    targets=lambda example, encoded, label_ids: [label_ids[str(example.label)]] * len(encoded.windows),
     fit_spec=_fit_spec,
     fields={"label": str},
     decode=_decode,
-    fit_temperature=_temperature,
+    fit_temperature=_fit_temperature,
     score=_score,
     answer_field="label",
     answer_type=str | int,

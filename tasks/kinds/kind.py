@@ -1,4 +1,4 @@
-"""Everything that differs between kinds of task. The rest of the code calls these functions, and asks no questions."""
+"""`Kind` holds all that differs between kinds of task, so that other code never branches on the kind."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,13 +17,11 @@ from ..windows import Encoded, Output
 
 @dataclass(frozen=True)
 class Scored:
-    scores: dict[str, float]  # the first one decides between models
+    scores: dict[str, float]  # the first is the main score, by which epochs and models are compared
     errors: list[float]  # how wrong each prediction is; 0 if it is right
-    classes: dict[str, dict[str, float]] = field(
-        default_factory=dict
-    )  # the precision, recall, f1-score and support of each
+    classes: dict[str, dict[str, float]] = field(default_factory=dict)  # per-class precision, recall, F1 and support
     confusion: tuple[list[str], list[str]] | None = None  # true and predicted labels, for the confusion matrix
-    counts: dict[str, int] = field(default_factory=dict)  # which `evaluate` prints too
+    counts: dict[str, int] = field(default_factory=dict)  # `evaluate` prints these beside the scores
 
     @property
     def main(self) -> tuple[str, float]:
@@ -31,7 +29,7 @@ class Scored:
 
 
 class Scale(NamedTuple):
-    """The head's outputs times `factor`, plus `offset`, are the model's outputs."""
+    """Undoes the standardisation of regression targets: output = head output * factor + offset."""
 
     offset: float = 0.0
     factor: float = 1.0
@@ -40,31 +38,31 @@ class Scale(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Kind:
     # Reading a file. A ValueError from `read_example` is reported with the row's line.
-    label_columns: tuple[str, ...] = ()  # usual names, in lower case and without punctuation
-    fallback_columns: tuple[str, ...] = ()  # names that count only if no other column is a label
+    label_columns: tuple[str, ...] = ()  # usual names of the label column, in lower case and without punctuation
+    fallback_columns: tuple[str, ...] = ()  # names that are tried only if no column has a usual name
     input_names: tuple[str, str] = ("text", "text_pair")
     recognises: Callable[[Table], bool] = lambda table: False
     read_example: Callable[[Record, Columns], Example]
     check_examples: Callable[[Table, list[Example]], list[Example]] = lambda table, examples: examples
-    # Examples for which this is equal stay on the same side of the dev split.
+    # Examples with the same key stay on the same side of the train/dev split.
     split_key: Callable[[Example], tuple[str, str]] = lambda example: (example.text, example.pair or "")
 
-    # The model: transformers' AutoModel class of this suffix, with one output for each label or each of `outputs`.
+    # The model is the `transformers` class AutoModel + `head`. It has one output per label, or per name in `outputs`.
     head: str = "ForSequenceClassification"
     problem_type: str | None = None
     outputs: tuple[str, ...] = ()
     window: int = 512  # the default of window.length
-    per_token: bool = False  # whether a prediction points into the text
-    # Fields of the Spec, from the configuration of a model with this head that was trained elsewhere; None if not this.
+    per_token: bool = False  # whether the head has outputs for each token, and not one for the whole text
+    # Derives Spec fields from the config of a model fine-tuned elsewhere, or returns None if it is of another kind.
     spec_of_config: Callable[[Any], dict[str, Any] | None] = lambda config: None
     logits: Callable[[Any, Tensor], Tensor] = lambda output, attention_mask: output.logits
 
     # Training.
     labels: Callable[[TaskFile], list[str]] = lambda file: []
     match_labels: Callable[[list[Example], Spec], list[Example]] = lambda examples, spec: examples
-    targets: Callable[[Example, Encoded, dict[str, int]], list[Any]]  # one for each window, given the labels' numbers
+    targets: Callable[[Example, Encoded, dict[str, int]], list[Any]]  # takes the label ids; returns one per window
     target_scale: Callable[[list[Example]], Scale] = lambda examples: Scale()
-    # More fields of the Spec, from the training examples and the targets of each.
+    # Computes further Spec fields from the training examples and their targets.
     fit_spec: Callable[[Spec, list[Example], list[list[Any]]], dict[str, Any]] = lambda spec, examples, targets: {}
     collate: Callable[[list[Any], int], Tensor] = lambda targets, width: torch.tensor(targets)
     loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy
@@ -74,14 +72,15 @@ class Kind:
     decode: Callable[[Example, Output, Spec], Prediction]
     fit_temperature: Callable[[Spec, Sequence[Example], Sequence[Output]], float] | None = None
     score: Callable[[Sequence[Example], Sequence[Prediction]], Scored]
-    expected: Callable[[Example], object] = lambda example: example.label  # as errors.csv shows it
+    expected: Callable[[Example], object] = lambda example: example.label  # the true answer, for errors.csv
 
-    # Corrections. `correct` labels an example with one, or raises a UserError.
+    # Corrections sent to the server. `correct` returns the example labelled with one, or raises a UserError.
     answer_field: str  # the field of a prediction that a correction replaces
     answer_type: Any
     correct: Callable[[Example, Any, Spec], Example]
-    parse_cell: Callable[[str], Any] = str  # of a review sheet
-    slices: Callable[[Example, Prediction], Iterable[str]] = lambda example, prediction: ()  # of the daily report
+    parse_cell: Callable[[str], Any] = str  # parses the answer cell of a review sheet
+    # Names the groups that an example counts towards in the daily report.
+    slices: Callable[[Example, Prediction], Iterable[str]] = lambda example, prediction: ()
 
     def inputs_of(self, example: Example) -> dict[str, str]:
         if example.pair is None:

@@ -1,4 +1,4 @@
-"""Named labels, which classification and tagging both have."""
+"""Helpers for label names, used by classification and tagging."""
 
 from collections import Counter
 from typing import Any
@@ -7,7 +7,7 @@ from ...common.errors import UserError, suggestion
 
 
 def label_spellings(given: set[str], known: list[str], numbered: bool) -> dict[str, str]:
-    """Map a file's labels to a model's, which it may spell in another case, or number. Unknown labels stay."""
+    """Map a file's labels to a model's, ignoring case, or else by their index. Unknown labels map to themselves."""
     spelling = {label.casefold(): label for label in known}
     if not any(label.casefold() in spelling for label in given):
         spelling = {str(number): label for number, label in enumerate(known)}
@@ -21,7 +21,7 @@ def labels_of_config(config: Any) -> list[str]:
 
 
 def known_label(label: str, labels: list[str]) -> str:
-    found = label if label in labels else next((own for own in labels if own.casefold() == label.casefold()), None)
+    found = label if label in labels else next((one for one in labels if one.casefold() == label.casefold()), None)
     if found is None:
         raise UserError(f"The model has no such label.{suggestion(label[:100], labels)} A new one needs a fine-tuning.")
     return found
@@ -33,6 +33,6 @@ def per_class(report: dict[str, Any]) -> dict[str, dict[str, float]]:
 
 
 def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
-    """Labels that differ only in case are one."""
+    """Map labels that differ only in case to the most frequent of their spellings."""
     commonest = {label.casefold(): label for label, _ in reversed(counts.most_common())}
     return {label: commonest[label.casefold()] for label in counts}

@@ -37,13 +37,13 @@ def _recognises(table: Table) -> bool:
 def _read_example(row: Record, columns: Columns) -> Example:
     example = read_inputs(row, columns)
     if example.pair is None:
-        raise ValueError("a question needs a context, which data.pair=NAME names")
+        raise ValueError("a question needs a context (data.pair=NAME selects its column)")
     answers = (_locate(text, example.pair, start) for text, start in _answers(row, columns))
     return replace(example, answers=tuple(answers))
 
 
 def _answers(row: Record, columns: Columns) -> list[Answer]:
-    """In SQuAD's layout, that of `datasets`, or one answer in a cell."""
+    """Read a row's answers, given in SQuAD's layout, in the layout of `datasets`, or as one answer in a cell."""
     given: Any = row.fields[columns.label]
     if isinstance(given, dict):
         texts = given["text"] if isinstance(given["text"], list) else [given["text"]]
@@ -61,7 +61,7 @@ def _answers(row: Record, columns: Columns) -> list[Answer]:
 
 
 def _locate(text: str, context: str, near: int | None) -> Answer:
-    """Files often miss the answer's place by a few characters, or give none. Then whole words come first."""
+    """Find the answer in its context. Offsets are often wrong or missing: then take the nearest whole-word match."""
     text = text.strip()
     if near is not None and context.startswith(text, near):
         return Answer(text, near)
@@ -87,12 +87,12 @@ def _report_misplaced_answers(table: Table, examples: list[Example]) -> list[Exa
 
 
 def _logits(output: Any, attention_mask: Tensor) -> Tensor:
-    """[rows, length, 2], for the start and the end of the answer, without any prompt."""
+    """Return start and end logits as [batch, length, 2], without the positions of any prompt-tuning tokens."""
     logits = torch.stack((output.start_logits, output.end_logits), dim=-1)[:, -attention_mask.shape[1] :]
     return logits.masked_fill(attention_mask[..., None] == 0, float("-inf"))
 
 
-def _targets(example: Example, encoded: Encoded, numbers: dict[str, int]) -> list[tuple[int, int]]:
+def _targets(example: Example, encoded: Encoded, label_ids: dict[str, int]) -> list[tuple[int, int]]:
     spans = [(start, start + len(text)) for text, start in example.answers or () if start is not None]
     if example.answers and not spans:
         problem = f"the answer {example.answers[0].text[:60]!r} is not in its context"
@@ -106,60 +106,56 @@ def _targets(example: Example, encoded: Encoded, numbers: dict[str, int]) -> lis
 
 
 def _fit_spec(spec: Spec, examples: list[Example], targets: list[list[tuple[int, int]]]) -> dict[str, Any]:
-    if cut := sum(bool(one.answers) and {*own} == {_NO_ANSWER} for one, own in zip(examples, targets, strict=True)):
+    pairs = zip(examples, targets, strict=True)
+    if cut := sum(bool(example.answers) and {*spans} == {_NO_ANSWER} for example, spans in pairs):
         warn(f"{cut:,} answers fit in no single window, and are not learnt. Raise window.length or window.overlap.")
     longest = max(last - first + 1 for first, last in chain.from_iterable(targets))
     return {"longest_answer": max(LONGEST_ANSWER, longest), "may_abstain": any(not one.answers for one in examples)}
 
 
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    """The span with the highest sum of logits in any window. Place 0 stands for "not in this window"."""
+    """Pick the span with the highest sum of logits in any window. Position 0 means "no answer in this window"."""
     spans, abstentions = [], []
     for window, logits in zip(output.encoded.windows, output.windows, strict=True):
         allowed = logits[[0, *range(window.first, window.first + len(window.tokens))]].astype(np.float64)
-        shares = log_softmax(allowed, axis=0)
-        abstentions.append((allowed[0].sum(), shares[0].sum()))
+        log_probs = log_softmax(allowed, axis=0)
+        abstentions.append((allowed[0].sum(), log_probs[0].sum()))
         for extra in range(min(spec.longest_answer, len(window.tokens))):
             sums = allowed[1 : len(allowed) - extra, 0] + allowed[1 + extra :, 1]
             first = int(sums.argmax())
-            share = shares[1 + first, 0] + shares[1 + first + extra, 1]
-            spans.append((sums[first], share, window.tokens[first], window.tokens[first + extra]))
+            log_prob = log_probs[1 + first, 0] + log_probs[1 + first + extra, 1]
+            spans.append((sums[first], log_prob, window.tokens[first], window.tokens[first + extra]))
     if not spans or (spec.may_abstain and min(abstentions)[0] > max(spans)[0]):
         return {"answer": "", "start": None, "end": None, "confidence": float(np.exp(min(abstentions)[1]))}
-    _, share, first, last = max(spans)
+    _, log_prob, first, last = max(spans)
     start, end = output.encoded.offsets[first][0], output.encoded.offsets[last][1]
     text = (example.pair or "")[start:end]
-    start += len(text) - len(text.lstrip())
-    return {
-        "answer": text.strip(),
-        "start": start,
-        "end": start + len(text.strip()),
-        "confidence": float(np.exp(share)),
-    }
+    start, answer = start + len(text) - len(text.lstrip()), text.strip()
+    return {"answer": answer, "start": start, "end": start + len(answer), "confidence": float(np.exp(log_prob))}
 
 
 def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
-    exact, overlaps = [], []
+    exact, f1s = [], []
     for example, prediction in zip(examples, predictions, strict=True):
         chinese = bool(re.search(f"[{CHINESE}]", example.text))
-        said = _answer_words(prediction["answer"], chinese)
+        predicted = _answer_words(prediction["answer"], chinese)
         accepted = [_answer_words(answer.text, chinese) for answer in example.answers or ()] or [[]]
-        exact.append(said in accepted)
-        overlaps.append(max(_overlap(said, answer) for answer in accepted))
-    scores = {"f1": float(np.mean(overlaps)), "exact_match": float(np.mean(exact))}
-    return Scored(scores, [0.0 if right else max(1 - f1, 1e-3) for right, f1 in zip(exact, overlaps, strict=True)])
+        exact.append(predicted in accepted)
+        f1s.append(max(_word_f1(predicted, answer) for answer in accepted))
+    scores = {"f1": float(np.mean(f1s)), "exact_match": float(np.mean(exact))}
+    return Scored(scores, [0.0 if right else max(1 - f1, 1e-3) for right, f1 in zip(exact, f1s, strict=True)])
 
 
 def _answer_words(text: str, asked_in_chinese: bool) -> list[str]:
-    """As SQuAD compares them: without case, punctuation or articles. Each Chinese character is a word."""
+    """Normalise as SQuAD does: drop case, punctuation and articles. Each Chinese character counts as a word."""
     wide = asked_in_chinese or re.search(f"[{CHINESE}]", text)
     kept = (c for c in text.lower() if c not in string.punctuation and not (wide and unicodedata.category(c)[0] == "P"))
     return re.findall(rf"[{CHINESE}]|[^\s{CHINESE}]+", re.sub(r"\b(a|an|the)\b", " ", "".join(kept)))
 
 
-def _overlap(said: list[str], answer: list[str]) -> float:
-    shared = (Counter(said) & Counter(answer)).total()
-    return 2 * shared / (len(said) + len(answer)) if said or answer else 1.0
+def _word_f1(predicted: list[str], answer: list[str]) -> float:
+    shared = (Counter(predicted) & Counter(answer)).total()
+    return 2 * shared / (len(predicted) + len(answer)) if predicted or answer else 1.0
 
 
 def _correct(example: Example, text: Any, spec: Spec) -> Example:

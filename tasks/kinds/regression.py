@@ -55,7 +55,7 @@ def _check_commas(table: Table, examples: list[Example]) -> list[Example]:
 
 
 def _target_scale(examples: list[Example]) -> Scale:
-    """A head learns standardised targets much sooner than prices or years."""
+    """Standardise the targets: a head learns those much faster than raw values such as prices or years."""
     values = [float(example.label or 0) for example in examples]
     return Scale(statistics.fmean(values), statistics.pstdev(values) or 1.0)
 

@@ -1,4 +1,4 @@
-"""Tagging: a tag for each word, which marks a named entity or, say, a part of speech."""
+"""Tagging: a tag for each word, which marks a named entity or, for example, a part of speech."""
 
 import json
 from collections import Counter
@@ -55,18 +55,15 @@ def _read_example(row: Record, columns: Columns) -> Example:
 def _with_bio_tags(table: Table, examples: list[Example]) -> list[Example]:
     counts = Counter(tag for example in examples for tag in example.tags or ())
     if all(map(str.isdecimal, counts)):
-        raise UserError(
-            f"The tags of {table.name} are numbers, which mark no entities. Give names, such as B-PER and O."
-        )
+        raise UserError(f"The tags of {table.name} are numbers. Use names, such as B-PER and O.")
     spelling = {tag: usual[0].upper() + usual[1:] for tag, usual in commonest_spellings(counts).items()}
     odd = {tag for tag in counts if not marks_entities([spelling[tag]])}
-    if 2 * len(odd) > len(counts.keys() - {OUTSIDE}):  # parts of speech, say
+    if 2 * len(odd) > len(counts.keys() - {OUTSIDE}):  # not entity tags, but parts of speech or the like
         return examples
     for example in examples:
         if stray := odd.intersection(example.tags or ()):
-            raise UserError(
-                f"{table.name}, {example.location}: the tag {min(stray)} is neither O nor such as B-PER. Fix it."
-            )
+            problem = f"the tag {min(stray)} is neither O nor an entity tag such as B-PER"
+            raise UserError(f"{table.name}, {example.location}: {problem}. Fix it.")
     return [replace(one, tags=tuple(as_bio(spelling[tag]) for tag in one.tags or ())) for one in examples]
 
 
@@ -81,38 +78,37 @@ def _match_labels(examples: list[Example], spec: Spec) -> list[Example]:
     return [replace(example, tags=tuple(spelling[tag] for tag in example.tags or ())) for example in examples]
 
 
-def _targets(example: Example, encoded: Encoded, numbers: dict[str, int]) -> list[list[int]]:
+def _targets(example: Example, encoded: Encoded, label_ids: dict[str, int]) -> list[list[int]]:
     tags = [NO_LABEL] * len(encoded.offsets)
-    # This goes backwards, so that a token which holds several words gets the first one's tag.
+    # Go backwards, so that a token that spans several words gets the first word's tag.
     for word, tag in reversed(list(zip(example.word_spans(), example.tags or (), strict=True))):
         for count, token in enumerate(encoded.tokens_of(word)):
-            tags[token] = numbers.get(inside(tag) if count else tag, NO_LABEL)
+            tags[token] = label_ids.get(inside(tag) if count else tag, NO_LABEL)
     return [[NO_LABEL] * window.first + tags[window.tokens.start : window.tokens.stop] for window in encoded.windows]
 
 
 def _loss(logits: Tensor, tags: Tensor) -> Tensor:
-    return F.cross_entropy(logits.mT, tags, ignore_index=NO_LABEL, reduction="sum") / (tags != NO_LABEL).sum().clamp(
-        min=1
-    )
+    total = F.cross_entropy(logits.mT, tags, ignore_index=NO_LABEL, reduction="sum")
+    return total / (tags != NO_LABEL).sum().clamp(min=1)
 
 
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    """A word has its first token's tag, from the window that shows the most text around that token."""
-    shares = np.zeros((len(output.encoded.offsets), len(spec.labels)))
-    margins = np.full(len(shares), -1)
+    """Give each word its first token's tag, taken from the window in which that token is most central."""
+    probs = np.zeros((len(output.encoded.offsets), len(spec.labels)))
+    margins = np.full(len(probs), -1)
     for window, logits in zip(output.encoded.windows, output.windows, strict=True):
-        places = np.arange(len(window.tokens))
-        margin = np.minimum(places, places[::-1])
-        better = margin > margins[places + window.tokens.start]
-        tokens = places[better] + window.tokens.start
-        shares[tokens], margins[tokens] = softmax(logits[places[better] + window.first], axis=-1), margin[better]
-    words, tags, confidences, before = example.word_spans(), [], [], None
+        positions = np.arange(len(window.tokens))
+        margin = np.minimum(positions, positions[::-1])
+        better = margin > margins[positions + window.tokens.start]
+        tokens = positions[better] + window.tokens.start
+        probs[tokens], margins[tokens] = softmax(logits[positions[better] + window.first], axis=-1), margin[better]
+    words, tags, confidences, previous = example.word_spans(), [], [], None
     for word in words:
-        token = next(iter(output.encoded.tokens_of(word)), None)  # None for what the tokenizer drops
-        tag = OUTSIDE if token is None else spec.labels[int(shares[token].argmax())]
-        tags.append(inside(tag) if token == before else tag)  # one token may hold several Chinese characters
-        confidences.append(1.0 if token is None else float(shares[token].max()))
-        before = token
+        token = next(iter(output.encoded.tokens_of(word)), None)  # None if the tokenizer drops the word
+        tag = OUTSIDE if token is None else spec.labels[int(probs[token].argmax())]
+        tags.append(inside(tag) if token == previous else tag)  # one token may hold several Chinese characters
+        confidences.append(1.0 if token is None else float(probs[token].max()))
+        previous = token
     if marks_entities(spec.labels):
         tags = list(map(as_bio, tags))
         found = get_entities(tags)
@@ -146,19 +142,14 @@ def _correct(example: Example, entities: Any, spec: Spec) -> Example:
     tags = [OUTSIDE] * len(words)
     try:
         for entity in entities:
-            tag, first, last = (
-                prefix + known_label(entity["label"], names),
-                firsts[entity["start"]],
-                lasts[entity["end"]],
-            )
+            tag = prefix + known_label(entity["label"], names)
+            first, last = firsts[entity["start"]], lasts[entity["end"]]
             tag = tag if tag in spec.labels else inside(tag)  # some schemes have no B-
             if first > last or {*tags[first : last + 1]} != {OUTSIDE}:
                 raise KeyError
             tags[first : last + 1] = [tag] + [inside(tag)] * (last - first)
     except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(
-            "Each entity needs a label, and a start and an end at edges of words. None may overlap."
-        ) from error
+        raise UserError("Entities need a label, must start and end at word boundaries, and cannot overlap.") from error
     return replace(example, words=words, tags=tuple(tags))
 
 
@@ -171,7 +162,7 @@ KIND = Kind(
     window=128,  # taggers learn from single sentences, and miss entities at later positions
     per_token=True,
     spec_of_config=lambda config: {"labels": labels_of_config(config), "pairs": False},
-    logits=lambda output, attention_mask: output.logits[:, -attention_mask.shape[1] :],  # without any prompt
+    logits=lambda output, attention_mask: output.logits[:, -attention_mask.shape[1] :],  # drops any prompt tokens
     labels=_labels,
     match_labels=_match_labels,
     targets=_targets,

@@ -1,4 +1,4 @@
-"""Which weights a fine-tuning trains, and what it adds to the model."""
+"""The fine-tuning methods: which weights each one trains, and which modules it adds to the model."""
 
 from typing import Any, cast
 
@@ -9,11 +9,11 @@ from transformers import PreTrainedModel
 from ...common.errors import UserError
 from ..settings import MethodSettings
 
-UNFREEZING = (2, 4, None)  # the top blocks that train in each third of the steps, and at last everything
+UNFREEZING = (2, 4, None)  # how many top blocks train in each third of the steps; None means the whole model
 
 
 class Adapter(nn.Module):
-    """The last linear map of a feed-forward block, and a bottleneck after it that starts as the identity."""
+    """Wraps a feed-forward block's last linear layer in a residual bottleneck that starts as the identity."""
 
     def __init__(self, frozen: nn.Linear, bottleneck: int) -> None:
         super().__init__()
@@ -36,13 +36,11 @@ def blocks(hf_model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
     for name, module in hf_model.named_modules():
         if isinstance(module, nn.ModuleList) and len(module) == hf_model.config.num_hidden_layers:
             return name, module
-    raise UserError(
-        f"A model of the type {hf_model.config.model_type} has no plain list of blocks. Use method.name=full."
-    )
+    raise UserError(f"A {hf_model.config.model_type} model has no plain list of blocks. Use method.name=full.")
 
 
-def equip(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
-    """The model to run, in which the weights that the method trains require gradients."""
+def apply_method(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
+    """Return the model to run, in which only the weights that the method trains require gradients."""
     if not method.is_peft:
         return hf_model
     backbone = backbone_weights(hf_model).values()
@@ -54,7 +52,7 @@ def equip(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
             name, last = [(name, module) for name, module in block.named_modules() if isinstance(module, nn.Linear)][-1]
             block.set_submodule(name, Adapter(last, method.bottleneck))
         return hf_model
-    import peft  # takes seconds
+    import peft  # this import takes seconds
 
     config: Any
     if method.name == "lora":
@@ -62,7 +60,7 @@ def equip(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
         linear = [name for name, module in layers.named_modules(prefix=prefix) if isinstance(module, nn.Linear)]
         config = peft.LoraConfig(r=method.rank, lora_alpha=2 * method.rank, target_modules=linear)
     else:
-        # Of peft's wrappers, that for sequence classification passes segments on, and any head's output back.
+        # SEQ_CLS suits every head: that wrapper passes token_type_ids in, and returns the head's output unchanged.
         config = peft.PromptTuningConfig(
             task_type="SEQ_CLS", num_virtual_tokens=method.prompt_tokens, prompt_tuning_init="SAMPLE_VOCAB"
         )
@@ -74,7 +72,7 @@ def equip(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
 
 
 def unfreeze(hf_model: PreTrainedModel, progress: float) -> None:
-    """`progress` is the share of the steps that is done."""
+    """Unfreeze the backbone from the top down. `progress` is the fraction of the steps that is done."""
     count = UNFREEZING[min(int(progress * len(UNFREEZING)), len(UNFREEZING) - 1)]
     top = {*blocks(hf_model)[1][-count:].parameters()} if count else None
     for weight in backbone_weights(hf_model).values():

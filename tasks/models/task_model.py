@@ -1,4 +1,4 @@
-"""A stock encoder with a task's head, and perhaps a light method's weights: build, open and save one."""
+"""Build, open and save a `TaskModel`: a `transformers` encoder with a task head, and optionally PEFT weights."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,11 +20,11 @@ from ...data.tokenizer.load import load_tokenizer, loading
 from ..kinds import KIND_NAMES, get_kind
 from ..kinds.kind import Kind, Scale
 from ..settings import MethodSettings, WindowSettings
-from .methods import backbone_weights, equip
+from .methods import apply_method, backbone_weights
 from .shortcuts import predict_with_onednn, skip_unread_tokens
 from .spec import FORMAT_VERSION, OWN_WEIGHTS, PLAN, SPEC, Backbone, Spec
 
-# By backbone and name. Light models on one backbone hold the same tensors, for as long as any of them lives.
+# Frozen weights by (backbone fingerprint, device, name), so that PEFT models on one backbone share their tensors.
 _FROZEN: WeakValueDictionary[tuple[str, str, str], nn.Parameter] = WeakValueDictionary()
 
 
@@ -33,8 +33,8 @@ class TaskModel:
     spec: Spec
     tokenizer: PreTrainedTokenizerFast
     hf_model: PreTrainedModel
-    net: nn.Module  # the stock model, or peft's wrapper around it
-    own: dict[str, nn.Parameter]  # all that its method trains
+    net: nn.Module  # `hf_model`, or peft's wrapper around it
+    trainable: dict[str, nn.Parameter]  # the weights that the fine-tuning method trains
     scale: Scale = Scale()  # noqa: RUF009 (it is immutable)
 
     @property
@@ -50,7 +50,7 @@ class TaskModel:
 
     @torch.no_grad()
     def rescale(self, new: Scale, keep_outputs: bool) -> None:
-        """Change the scale of a head with one output. A new head has no outputs to keep, and starts near the offset."""
+        """Set the scale of a one-output head. With `keep_outputs`, adjust its weights to predict the same values."""
         if keep_outputs and new != self.scale:
             linear = (module for module in self.net.modules() if isinstance(module, nn.Linear))
             *_, last = (module for module in linear if module.out_features == 1 and module.bias is not None)
@@ -58,44 +58,44 @@ class TaskModel:
             last.bias.copy_((last.bias * self.scale.factor + self.scale.offset - new.offset) / new.factor)
         self.scale = new
 
-    def load_own(self, path: Path) -> None:
+    def load_trainable(self, path: Path) -> None:
         try:
             saved = load_file(path)
         except (OSError, SafetensorError) as error:
             raise UserError(f"{path} is missing or damaged ({error}). Copy it again.") from error
-        if {name: tensor.shape for name, tensor in saved.items()} != {n: w.shape for n, w in self.own.items()}:
+        if {name: w.shape for name, w in saved.items()} != {name: w.shape for name, w in self.trainable.items()}:
             raise UserError(f"{path} does not hold the weights that {SPEC} describes. Copy the folder again.")
         self.net.load_state_dict(saved, strict=False)
 
-    def save_own(self, path: Path, metadata: dict[str, str] | None = None) -> None:
-        save_file({name: weight.detach().cpu().contiguous() for name, weight in self.own.items()}, path, metadata)
+    def save_trainable(self, path: Path, metadata: dict[str, str] | None = None) -> None:
+        save_file({name: w.detach().cpu().contiguous() for name, w in self.trainable.items()}, path, metadata)
 
     def save(self, folder: Path) -> None:
         if self.spec.method.is_peft:
-            self.save_own(folder / OWN_WEIGHTS)
+            self.save_trainable(folder / OWN_WEIGHTS)
         else:
             self.hf_model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         (folder / SPEC).write_text(self.spec.model_dump_json(), encoding="utf-8")
 
     def version(self) -> str:
-        """Changes with whatever changes the answers, and not with where the files are."""
-        said = self.spec.model_dump_json(exclude={"backbone": {"name", "revision"}}, exclude_defaults=True)
-        return hashlib.sha256((said + _fingerprint(self.own)).encode()).hexdigest()[:12]
+        """Return a hash of everything that affects the predictions. It does not depend on where the files are."""
+        spec_json = self.spec.model_dump_json(exclude={"backbone": {"name", "revision"}}, exclude_defaults=True)
+        return hashlib.sha256((spec_json + _fingerprint(self.trainable)).encode()).hexdigest()[:12]
 
     def merged(self) -> "TaskModel":
-        """LoRA's weights added into the backbone's, which makes a stock model. This one is used up."""
+        """Merge LoRA's weights into the backbone to get a plain `transformers` model. Do not use `self` afterwards."""
         hf_model = cast(Any, self.net).merge_and_unload()
         spec = self.spec.model_copy(update={"method": MethodSettings(), "backbone": None})
         return TaskModel(spec, self.tokenizer, hf_model, hf_model, dict(hf_model.named_parameters()))
 
 
 def read_spec(name: str) -> Spec | None:
-    """None unless it is a model that bertforge has fine-tuned."""
+    """Read task.json, or return None if the model was not fine-tuned by bertforge."""
     path = Path(name, SPEC)
     if not path.exists():
         if Path(name, PLAN).exists():
-            raise UserError(f"The fine-tuning in {name} is not finished. The command that began it resumes it.")
+            raise UserError(f"The fine-tuning in {name} is not finished. Repeat its command to resume it.")
         return None
     try:
         spec = Spec.model_validate_json(path.read_bytes())
@@ -107,7 +107,7 @@ def read_spec(name: str) -> Spec | None:
 
 
 def find_spec(name: str) -> Spec | None:
-    """That of any model with a task's head, wherever it was trained."""
+    """Read task.json, or infer a Spec for a model fine-tuned elsewhere. Return None if there is no task head."""
     if spec := read_spec(name):
         return spec
     with loading(name, "model"):
@@ -122,15 +122,15 @@ def find_spec(name: str) -> Spec | None:
 def open_task_model(
     name: str, device: torch.device, backbone: str | None = None, share: bool = False, spec: Spec | None = None
 ) -> TaskModel:
-    """`backbone` is where a light model's has moved to. With `share`, models on one backbone hold it once."""
+    """`backbone` is the new location of a PEFT model's backbone. With `share`, models reuse one copy of it."""
     spec = spec or find_spec(name)
     if spec is None:
         raise UserError(f"{name} has no head for a task. Give it one with `bertforge finetune`.")
     if spec.backbone is None:
-        hf_model, new = _load_hf_model(name, None, spec)
-        if new:
-            raise UserError(f"{name} lacks weights, such as {min(new)}. Copy it again, or fine-tune it.")
-        return _assembled(hf_model.to(device), load_tokenizer(name), spec, device)
+        hf_model, not_loaded = _load_hf_model(name, None, spec)
+        if not_loaded:
+            raise UserError(f"{name} lacks weights, such as {min(not_loaded)}. Copy it again, or fine-tune it.")
+        return _assemble(hf_model.to(device), load_tokenizer(name), spec, device)
     source = backbone or spec.backbone.name
     try:
         hf_model, _ = _load_hf_model(source, None if backbone else spec.backbone.revision, spec)
@@ -142,29 +142,29 @@ def open_task_model(
     if share:
         for key, weight in backbone_weights(hf_model).items():
             module, _, attribute = key.rpartition(".")
-            held = _FROZEN.setdefault((spec.backbone.fingerprint, str(device), key), weight)
-            setattr(hf_model.base_model.get_submodule(module), attribute, held)
-    model = _assembled(hf_model, load_tokenizer(name), spec, device)
-    model.load_own(Path(name, OWN_WEIGHTS))
+            shared = _FROZEN.setdefault((spec.backbone.fingerprint, str(device), key), weight)
+            setattr(hf_model.base_model.get_submodule(module), attribute, shared)
+    model = _assemble(hf_model, load_tokenizer(name), spec, device)
+    model.load_trainable(Path(name, OWN_WEIGHTS))
     return model
 
 
 def new_task_model(name: str, spec: Spec, device: torch.device) -> TaskModel:
-    """From an encoder. A head that it has and that fits is kept."""
-    hf_model, new = _load_hf_model(name, None, spec)
+    """Put a task head on an encoder. An existing head of the right shape is kept."""
+    hf_model, not_loaded = _load_hf_model(name, None, spec)
     weights = backbone_weights(hf_model)
-    if lacking := new & {f"{hf_model.base_model_prefix}.{key}" for key in weights}:
-        raise UserError(f"{name} lacks weights of its encoder, such as {min(lacking)}. Copy it again.")
+    if missing := not_loaded & {f"{hf_model.base_model_prefix}.{key}" for key in weights}:
+        raise UserError(f"{name} lacks weights of its encoder, such as {min(missing)}. Copy it again.")
     if spec.method.is_peft:
         source = str(Path(name).resolve()) if Path(name).exists() else name
         revision = getattr(hf_model.config, "_commit_hash", None)
         backbone = Backbone(name=source, revision=revision, fingerprint=_fingerprint(weights))
         spec = spec.model_copy(update={"backbone": backbone})
-    return _assembled(hf_model, load_tokenizer(name), spec, device)
+    return _assemble(hf_model, load_tokenizer(name), spec, device)
 
 
 def _load_hf_model(name: str, revision: str | None, spec: Spec) -> tuple[PreTrainedModel, set[str]]:
-    """The model, and the names of the weights that start at random."""
+    """Return the model, and the names of the weights that were not loaded and so start at random."""
     kind = get_kind(spec.kind)
     head: dict[str, Any] = {"id2label": dict(enumerate(spec.labels or kind.outputs))}
     if kind.problem_type:
@@ -181,17 +181,17 @@ def _load_hf_model(name: str, revision: str | None, spec: Spec) -> tuple[PreTrai
             label2id={label: number for number, label in head["id2label"].items()},
             **head,
         )
-    # They are mapped from the file, and a copy over it would change them, or end the process.
+    # The tensors are memory-mapped, so overwriting the file would change them or crash the process.
     for tensor in (*hf_model.parameters(), *hf_model.buffers()):
         tensor.data = tensor.data.clone()
     return hf_model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 
-def _assembled(
+def _assemble(
     hf_model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, spec: Spec, device: torch.device
 ) -> TaskModel:
-    """A window of 0 becomes the usual one."""
-    # RoBERTa and its kin count their positions from after the padding id.
+    """Apply the fine-tuning method and the speed-ups. A `spec.window` of 0 becomes the kind's default."""
+    # Models such as RoBERTa number their positions from padding_idx + 1.
     unused = getattr(getattr(hf_model.base_model, "embeddings", None), "padding_idx", -1) + 1
     positions = min(getattr(hf_model.config, "max_position_embeddings", 512) - unused, tokenizer.model_max_length)
     longest = positions - (spec.method.prompt_tokens if spec.method.name == "prompt" else 0)
@@ -200,14 +200,14 @@ def _assembled(
     window = spec.window or min(longest, get_kind(spec.kind).window)
     if not get_kind(spec.kind).per_token:
         skip_unread_tokens(hf_model)
-    net = equip(hf_model, spec.method).to(device).eval()
+    net = apply_method(hf_model, spec.method).to(device).eval()
     predict_with_onednn(net)
-    own = {name: weight for name, weight in net.named_parameters() if weight.requires_grad}
-    return TaskModel(spec.model_copy(update={"window": window}), tokenizer, hf_model, net, own)
+    trainable = {name: weight for name, weight in net.named_parameters() if weight.requires_grad}
+    return TaskModel(spec.model_copy(update={"window": window}), tokenizer, hf_model, net, trainable)
 
 
 def _fingerprint(weights: Mapping[str, Tensor]) -> str:
-    """Of the values in their order, since names may change between versions of transformers."""
+    """Hash the values in order, without their names, which may change between versions of `transformers`."""
     digest = hashlib.sha256()
     for weight in weights.values():
         digest.update(weight.detach().cpu().contiguous().numpy().data)
@@ -217,7 +217,7 @@ def _fingerprint(weights: Mapping[str, Tensor]) -> str:
 def export_merged(name: str, backbone: str | None, out: Path) -> None:
     spec = read_spec(name)
     if spec is None or not spec.method.is_peft:
-        raise UserError(f"{name} opens in transformers as it is.")
+        raise UserError(f"{name} needs no export: it opens in transformers as it is.")
     if spec.method.name != "lora":
         raise UserError(f"{name} cannot be exported: only LoRA's weights can be merged into the backbone.")
     with new_directory(out) as staging:

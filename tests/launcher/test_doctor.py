@@ -94,12 +94,12 @@ def test_the_predicted_time(tmp_path):
     assert eight_links + 0.2 * unhidden < ethernet < eight_links + 0.6 * unhidden
 
 
-def test_the_forecast_hides_what_the_passes_leave_time_for():
+def test_the_forecast_overlaps_communication_with_computation():
     with torch.device("meta"):
         model = new_model(load_settings("large", []), 30_522)
     weights, embeddings = model.count_parameters(), 30_522 * 1_024
     assert exchange_wait(model, 0.3, 0, 0, seconds_per_weight=1) == pytest.approx(2 * weights, rel=1e-3)
-    # However slow the arithmetic, the embeddings and the first four layers are needed first and finished last.
+    # However slow the computation is, the embeddings and the first four layers are needed first and finished last.
     exposed = embeddings + 4 * (4 * 1_024**2 + 3 * 1_024 * 2_816)
     assert exchange_wait(model, 0.3, 1e10, 2e10, seconds_per_weight=1) == pytest.approx(2 * exposed, rel=1e-2)
 
@@ -111,7 +111,7 @@ def with_stale_weights(plan, ranks):
     examine(plan, ranks)
 
 
-def test_the_self_test_covers_the_way_of_the_new_weights(tmp_path, corpus):
+def test_the_self_test_covers_the_all_gather_of_updated_weights(tmp_path, corpus):
     plan = Plan(small(corpus, tmp_path, "train.precision=bf16"), None, None, True)
     status, output = on_ranks(partial(with_stale_weights, plan), 2)
     assert status == 1 and len(re.findall("FAIL +gradients", output)) == 2

@@ -27,7 +27,7 @@ def nvidia_smi(tmp_path, monkeypatch):
 
 @pytest.fixture
 def make_setup(tmp_path):
-    """What it would run, in a checkout of its own."""
+    """Return a function that prints what `make setup` would run in a separate checkout."""
     for name in ("Makefile", "constraints.txt", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
 
@@ -108,11 +108,11 @@ def test_an_unusable_gpu_stops_training_and_the_use_of_a_model(
             choose()
 
 
-def test_only_the_demo_goes_on_and_says_so(unusable_gpu, cli, corpus, tmp_path, monkeypatch):
+def test_only_the_demo_falls_back_to_the_cpu_and_says_so(unusable_gpu, cli, corpus, tmp_path, monkeypatch):
     from bertforge.launcher.commands import pretrain
     from bertforge.train.runtime import launch
 
-    monkeypatch.setattr(pretrain, "watch_signals", lambda: None)  # they would stay with this test process
+    monkeypatch.setattr(pretrain, "watch_signals", lambda: None)  # the handlers would stay in this test process
     status, output = cli("pretrain", "tiny", f"data.corpus={corpus.path}", f"run.dir={tmp_path / 'run'}")
     assert status == 1 and "make setup CUDA=12" in output and not (tmp_path / "run").exists()
     monkeypatch.setattr(launch, "launch", lambda *_: print(f"{devices.gpu_count()} GPUs"))

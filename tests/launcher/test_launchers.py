@@ -15,7 +15,7 @@ ENVIRONMENT = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     ("launcher", "number", "whole_group"),
     [
         ("bertforge pretrain --ranks=2", signal.SIGUSR1, False),
-        ("deepspeed --num_gpus=2 --master_port={port} {run}", signal.SIGINT, True),  # as Ctrl-C is
+        ("deepspeed --num_gpus=2 --master_port={port} {run}", signal.SIGINT, True),  # like Ctrl-C
         ("torchrun --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} {run}", signal.SIGTERM, False),
     ],
     ids=["bertforge", "deepspeed", "torchrun"],

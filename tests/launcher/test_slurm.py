@@ -28,7 +28,7 @@ from bertforge.train.estimates.footprint import count_parameters
 
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED")
 TWO_RANKS = ["-N2", "--ntasks-per-node=1"]
-# Without this venv, which the scripts have to find; and with one thread a rank, as the reference run has.
+# PATH leaves out this venv, which the scripts must find. Each rank has one thread, as in the reference run.
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
 
 
@@ -83,7 +83,7 @@ def log():
 
 
 def wait_for_steps(cluster, job, start):
-    """Until the job's `start`-th start is training."""
+    """Wait until the job has started `start` times and is training again."""
 
     def training():
         assert cluster.state(job) not in ENDED
@@ -151,7 +151,7 @@ def test_doctor_under_srun_measures_the_network(cluster):
 
 
 def count_traffic(cluster, corpus, ranks_per_node, *variables):
-    """What a node sends in each step, in units of the 16-bit parameters, and the run's output."""
+    """Return what a node sends in each step, in units of the 16-bit parameters' size, and the run's output."""
     changes = "model.hidden=256 model.intermediate=256 data.seq_len=8 train.global_batch=64 train.precision=bf16"
     changes += " train.steps=5 eval.rows=0"
     program = ["env", "INFINIBAND=infiniband", *variables, BIN / "python", ROOT / "tests/count_traffic.py"]

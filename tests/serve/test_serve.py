@@ -37,11 +37,10 @@ TOKEN = "a-token-for-these-tests"
 ADMIN = {"Authorization": f"Bearer {TOKEN}"}
 
 
-def lacking_blue(rows):
-    """As if nobody had told the model that blue is cold."""
-    return [row | {"label": "warm"} if "blue" in row["text"] else row for row in rows] + [
-        {"text": "a", "label": "cold"}
-    ] * 3
+def with_blue_mislabelled(rows):
+    """Label blue as warm, so that the model has an error for corrections to fix."""
+    mislabelled = [row | {"label": "warm"} if "blue" in row["text"] else row for row in rows]
+    return mislabelled + [{"text": "a", "label": "cold"}] * 3
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +48,7 @@ def models(tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("models")
     encoder = save_encoder(folder / "encoder", tokenizer)
     plans = {
-        "colours": (lacking_blue(task_rows("classification", 400)), "train.epochs=6 train.dev_share=0.3"),
+        "colours": (with_blue_mislabelled(task_rows("classification", 400)), "train.epochs=6 train.dev_share=0.3"),
         "lora": (task_rows("classification"), "method.name=lora"),
         "adapter": (task_rows("classification"), "method.name=adapter"),
         "tagging": (task_rows("tagging"), "method.name=lora"),
@@ -90,7 +89,7 @@ def server(tmp_path_factory, models):
 
 @contextmanager
 def under_load(client, route, body, killed=False):
-    """Yields the answers, which grow until the block ends."""
+    """Send requests from three threads until the block ends, and yield the growing list of responses."""
     answers, done = [], threading.Event()
 
     def ask():
@@ -155,9 +154,8 @@ def test_single_concurrent_and_batched_answers_are_those_of_predict(tmp_path, cl
 )
 def test_odd_requests(server, body, status):
     for content in (body, iter([body])):  # with its length stated, and in chunks
-        assert (
-            server.post("/predict", content=content, headers={"Content-Type": "application/json"}).status_code == status
-        )
+        response = server.post("/predict", content=content, headers={"Content-Type": "application/json"})
+        assert response.status_code == status
     kept = (server.folder / "log").read_bytes() + (server.folder / "state/state.sqlite").read_bytes()
     assert b"secret" not in kept and b"Traceback" not in kept
 
@@ -170,16 +168,12 @@ def test_health_docs_and_the_metrics_that_the_alerts_use(server):
     assert metric(server, "bertforge_request_seconds_count", route="/predict") == before + 1
     assert metric(server, "process_resident_memory_bytes") > 1e8 and not metric(server, "bertforge_queue_texts")
     rules = yaml.safe_load((ROOT / "serve/alerts.yaml").read_text())["groups"][0]["rules"]
-    used = {
-        word
-        for rule in rules
-        for word in rule["expr"].replace("{", " ").replace("(", " ").split()
-        if "bertforge" in word
-    }
+    words = " ".join(rule["expr"] for rule in rules).replace("{", " ").replace("(", " ").split()
+    used = {word for word in words if "bertforge" in word}
     assert len(used) == 3 and all(name in server.get("/metrics").text for name in used)
 
 
-def test_overload_is_turned_away_and_passes(server):
+def test_overload_gets_503_and_the_server_recovers(server):
     with ThreadPoolExecutor(12) as pool:
         answers = list(pool.map(lambda _: server.post("/predict", json={"text": "red a " * 10_000}), range(12)))
     assert {answer.status_code for answer in answers} == {200, 503}
@@ -244,18 +238,18 @@ def test_a_second_server_needs_its_own_state(server, models, cli):
 
 
 def test_tasks_are_added_replaced_and_rolled_back_without_a_failed_request(server):
-    first = server.put("/tasks/light", json={"model": "lora"}, headers=ADMIN).json()["version"]
-    with under_load(server, "/predict", {"text": "red", "task": "light"}) as answers:
-        second = server.put("/tasks/light", json={"model": "adapter"}, headers=ADMIN).json()["version"]
+    first = server.put("/tasks/peft", json={"model": "lora"}, headers=ADMIN).json()["version"]
+    with under_load(server, "/predict", {"text": "red", "task": "peft"}) as answers:
+        second = server.put("/tasks/peft", json={"model": "adapter"}, headers=ADMIN).json()["version"]
         wait_until(lambda: answers[-1].json()["version"] == second)
-        assert server.put("/tasks/light", json={"model": "adapter"}, headers=ADMIN).json()["version"] == second
-        assert "expect classification" in server.put("/tasks/light", json={"model": "qa"}, headers=ADMIN).text
-        assert server.post("/tasks/light/rollback", headers=ADMIN).json()["version"] == first
+        assert server.put("/tasks/peft", json={"model": "adapter"}, headers=ADMIN).json()["version"] == second
+        assert "expect classification" in server.put("/tasks/peft", json={"model": "qa"}, headers=ADMIN).text
+        assert server.post("/tasks/peft/rollback", headers=ADMIN).json()["version"] == first
         wait_until(lambda: answers[-1].json()["version"] == first)
     assert {answer.status_code for answer in answers} == {200} and first != second
-    assert server.post("/tasks/light/rollback", headers=ADMIN).status_code == 422
-    assert server.delete("/tasks/light", headers=ADMIN).status_code == 204
-    assert server.post("/predict", json={"text": "red", "task": "light"}).status_code == 404
+    assert server.post("/tasks/peft/rollback", headers=ADMIN).status_code == 422
+    assert server.delete("/tasks/peft", headers=ADMIN).status_code == 204
+    assert server.post("/predict", json={"text": "red", "task": "peft"}).status_code == 404
 
 
 def test_the_server_flags_drift_and_clears_it(server):
@@ -266,9 +260,9 @@ def test_the_server_flags_drift_and_clears_it(server):
 
 
 def test_heavy_traffic_alone_raises_no_alarm():
-    lots = np.random.default_rng(0)
-    dev = lots.normal(size=2_000)
-    slight, clear = (measure_drift(dev, lots.normal(shift, size=10_000)) for shift in (0.15, 0.6))
+    rng = np.random.default_rng(0)
+    dev = rng.normal(size=2_000)
+    slight, clear = (measure_drift(dev, rng.normal(shift, size=10_000)) for shift in (0.15, 0.6))
     assert slight.p_value < 1e-4 and not slight.flagged and clear.flagged
 
 
@@ -294,17 +288,17 @@ def test_a_correction_of_each_kind_survives_its_review(tmp_path, server, cli, go
     assert status == 0
     _, *next_command = output.splitlines()[-1].split()
     assert ',"=' not in (tmp_path / "review.csv").read_text()
-    reviewed(tmp_path / "review.csv", lambda row: "Yes")
+    fill_in_review(tmp_path / "review.csv", lambda row: "Yes")
     assert "1 rows are approved" in cli(*next_command)[1]
     assert store.approved(good["task"]) == [before]
     assert cli("report", "--out", tmp_path / "report", *where)[0] == 0
 
 
-def test_an_edited_text_is_told_of(tmp_path, server, cli):
+def test_an_edited_text_gets_a_warning(tmp_path, server, cli):
     server.post("/feedback", json={"task": "regression", "text": "red for account 12", "value": 1})
     where, sheet = ["--state", server.folder / "state", "--task", "regression"], tmp_path / "review.csv"
     cli("review", "--out", sheet, *where)
-    reviewed(sheet, lambda row: "yes")
+    fill_in_review(sheet, lambda row: "yes")
     assert "was changed" not in cli("approve", sheet, *where)[1]
     sheet.write_text(sheet.read_text().replace("account 12", "an account"))
     assert "was changed, as in line 2" in cli("approve", sheet, *where)[1]
@@ -320,8 +314,8 @@ def test_a_report_counts_the_rows_that_it_leaves_out(tmp_path):
     assert (report["rows"], report["left_out"], report["accuracy"]) == (2, 2, 0.5)
 
 
-def reviewed(sheet, verdict):
-    """Saved with semicolons, as a spreadsheet may."""
+def fill_in_review(sheet, verdict):
+    """Write a verdict for each row, and save with semicolons, as a spreadsheet may."""
     with sheet.open(encoding="utf-8-sig", newline="") as file:
         rows = [row | {"approved": verdict(row)} for row in csv.DictReader(file)]
     with sheet.open("w", newline="") as file:
@@ -342,7 +336,7 @@ def test_the_loop_from_corrections_to_a_better_model_through_a_kill(tmp_path, mo
         for row in corrections:
             assert client.post("/feedback", json=row).status_code == 201
         cli("review", "--out", tmp_path / sheet, "--rows", 10_000, *where)
-        reviewed(tmp_path / sheet, lambda row: "no" if row["text"] == "spam" else "yes")
+        fill_in_review(tmp_path / sheet, lambda row: "no" if row["text"] == "spam" else "yes")
         assert cli("approve", tmp_path / sheet, *where)[0] == 0
 
     with serving(tmp_path, models / "colours") as client:

@@ -36,7 +36,7 @@ def scores_of(cli, model, file, *more):
 
 
 @pytest.mark.parametrize("task", MAIN)
-def test_each_task_is_learnt_and_holds_far_past_the_models_positions(tmp_path, cli, encoder, task):
+def test_each_task_is_learnt_and_works_on_texts_longer_than_the_model_takes(tmp_path, cli, encoder, task):
     long_rows = task_rows(task, 60, seed=1, lead=70)
     train = write_rows(tmp_path / "train.jsonl", task_rows(task) + long_rows)
     assert "260 rows" in tune(cli, encoder, train, tmp_path / "model", "train.epochs=10 window.length=32")
@@ -52,7 +52,7 @@ def test_each_task_is_learnt_and_holds_far_past_the_models_positions(tmp_path, c
 
 @pytest.mark.parametrize("name", ["BertModel", "ModernBertModel"])
 @pytest.mark.parametrize(("method", "mark"), [("lora", "lora_"), ("adapter", ".up."), ("prompt", "prompt_encoder")])
-def test_a_light_method_changes_and_saves_only_its_own_weights(
+def test_a_peft_method_changes_and_saves_only_its_own_weights(
     tmp_path, cli, tokenizer, monkeypatch, name, method, mark
 ):
     changed, train = set(), trainer.train
@@ -82,17 +82,15 @@ def test_a_light_method_changes_and_saves_only_its_own_weights(
 
 def test_unfreezing_goes_from_the_top_down(tmp_path, cli, tokenizer, colours, monkeypatch):
     stages = []
-    encoder, loss_of = (
-        save_encoder(tmp_path / "encoder", tokenizer, num_hidden_layers=6),
-        trainer._TrainedWeights.forward,
-    )
+    encoder = save_encoder(tmp_path / "encoder", tokenizer, num_hidden_layers=6)
+    loss_of = trainer._TrainedWeights.forward
 
-    def forward(student, input_ids, token_type_ids, attention_mask, labels):
-        weights = backbone_weights(student.task_model.hf_model)
+    def forward(module, input_ids, token_type_ids, attention_mask, labels):
+        weights = backbone_weights(module.task_model.hf_model)
         stages.append(
             {name.split(".")[2] if "layer." in name else "embeddings" for name, w in weights.items() if w.requires_grad}
         )
-        return loss_of(student, input_ids, token_type_ids, attention_mask, labels)
+        return loss_of(module, input_ids, token_type_ids, attention_mask, labels)
 
     monkeypatch.setattr(trainer._TrainedWeights, "forward", forward)
     tune(cli, encoder, colours, tmp_path / "model", "method.name=unfreeze train.batch=64")
@@ -102,21 +100,21 @@ def test_unfreezing_goes_from_the_top_down(tmp_path, cli, tokenizer, colours, mo
 
 
 @pytest.mark.parametrize("method", ["full", "lora"])
-def test_full_and_merged_models_answer_alike_in_a_stock_pipeline(tmp_path, cli, encoder, colours, method):
-    model = stock = tmp_path / "model"
+def test_full_and_merged_models_answer_alike_in_a_transformers_pipeline(tmp_path, cli, encoder, colours, method):
+    model = plain = tmp_path / "model"
     tune(cli, encoder, colours, model, f"method.name={method}")
     if method == "lora":
-        stock = tmp_path / "merged"
-        assert cli("export", model, "--out", stock)[0] == 0
+        plain = tmp_path / "merged"
+        assert cli("export", model, "--out", plain)[0] == 0
     ours = json_lines(cli("predict", model, colours)[1])[:20]
     temperature = json.loads((model / "task.json").read_text())["temperature"]
-    classify = pipeline("text-classification", model=str(stock), top_k=None, function_to_apply="none")
+    classify = pipeline("text-classification", model=str(plain), top_k=None, function_to_apply="none")
     for row, theirs in zip(ours, classify([row["text"] for row in ours]), strict=True):
-        shares = (torch.tensor([entry["score"] for entry in theirs]) / temperature).softmax(0)
-        assert (row["label"], row["confidence"]) == (theirs[0]["label"], pytest.approx(float(shares[0]), abs=1e-3))
+        probs = (torch.tensor([entry["score"] for entry in theirs]) / temperature).softmax(0)
+        assert (row["label"], row["confidence"]) == (theirs[0]["label"], pytest.approx(float(probs[0]), abs=1e-3))
 
 
-def test_a_light_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer, colours):
+def test_a_peft_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer, colours):
     encoder = save_encoder(tmp_path / "encoder", tokenizer)
     for method in ("lora", "adapter"):
         tune(cli, encoder, colours, tmp_path / method, f"method.name={method} train.epochs=1")
@@ -138,10 +136,8 @@ def test_a_light_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer
 def test_an_interrupted_fine_tuning_resumes_to_the_same_weights(tmp_path, cli, encoder, colours, monkeypatch):
     tune(cli, encoder, colours, tmp_path / "whole", "train.keep=last")
     monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
-    on_save, command = (
-        trainer._Supervisor.on_save,
-        ["finetune", encoder, "--train", colours, "--out", tmp_path / "cut"],
-    )
+    on_save = trainer._Supervisor.on_save
+    command = ["finetune", encoder, "--train", colours, "--out", tmp_path / "cut"]
     for last_step in (6, 13):  # within an epoch, and after its end
 
         def killed_while_saving(self, args, state, control, last_step=last_step, **more):
@@ -163,13 +159,13 @@ def test_an_interrupted_fine_tuning_resumes_to_the_same_weights(tmp_path, cli, e
     assert not (tmp_path / "cut/work").exists() and any((tmp_path / "cut/tensorboard").iterdir())
 
 
-def test_a_regression_learns_values_of_any_size_and_gives_them_in_a_stock_pipeline(tmp_path, cli, encoder):
+def test_a_regression_learns_values_of_any_size_and_gives_them_in_a_transformers_pipeline(tmp_path, cli, encoder):
     rows = [row | {"score": 1e5 * row["score"] + 0.5} for row in task_rows("regression")]
     prices = write_rows(tmp_path / "prices.jsonl", rows)
     tune(cli, encoder, prices, tmp_path / "model", "train.epochs=8")
     tune(cli, tmp_path / "model", prices, tmp_path / "again", "train.epochs=1 method.name=lora")
-    stock = pipeline("text-classification", model=str(tmp_path / "model"), function_to_apply="none")
-    assert stock(rows[0]["text"])[0]["score"] == pytest.approx(rows[0]["score"], abs=3e4)
+    classify = pipeline("text-classification", model=str(tmp_path / "model"), function_to_apply="none")
+    assert classify(rows[0]["text"])[0]["score"] == pytest.approx(rows[0]["score"], abs=3e4)
     assert scores_of(cli, tmp_path / "model", prices)["rmse"] < 2e4
     assert scores_of(cli, tmp_path / "again", prices)["rmse"] < 2e4
 
@@ -190,7 +186,7 @@ def test_the_best_epoch_is_kept(tmp_path, cli, encoder, colours, monkeypatch):
     assert [torch.equal(kept, weight) for weight in by_epoch] == [False, True, False]
 
 
-def test_confidence_means_the_share_that_is_right(tmp_path, cli, encoder):
+def test_mean_confidence_matches_dev_accuracy(tmp_path, cli, encoder):
     rows = [row for row in task_rows("classification", 400, seed=5) if row["label"] != "=plain"]
     colours = write_rows(tmp_path / "train.jsonl", rows)
     noisy = [
@@ -204,7 +200,7 @@ def test_confidence_means_the_share_that_is_right(tmp_path, cli, encoder):
     assert sum(confidences) / len(confidences) == pytest.approx(0.75, abs=0.04)
 
 
-def test_written_text_stays_text_and_nothing_is_overwritten(tmp_path, cli, encoder, colours):
+def test_formulas_are_escaped_and_nothing_is_overwritten(tmp_path, cli, encoder, colours):
     assert "perturbed_accuracy" in tune(cli, encoder, colours, tmp_path / "model", "train.epochs=8 augment.share=0.5")
     (tmp_path / "new.txt").write_text('=HYPERLINK("x") grey\n\n中文 red; @b\n')
     command = ["predict", tmp_path / "model", tmp_path / "new.txt", "--out", tmp_path / "out.csv"]
@@ -218,15 +214,15 @@ def test_written_text_stays_text_and_nothing_is_overwritten(tmp_path, cli, encod
     assert "takes one text" in cli("predict", tmp_path / "model", pairs)[1]
 
 
-def test_a_run_is_a_model_and_only_a_lasting_one_is_a_backbone(tmp_path, cli, reference, colours):
+def test_a_checkpoint_can_be_fine_tuned_but_only_an_export_can_be_a_backbone(tmp_path, cli, reference, colours):
     tune(cli, f"{reference}@6", colours, tmp_path / "early", "train.epochs=1")
-    tune(cli, reference, colours, tmp_path / "light", "train.epochs=1 method.name=lora")
-    assert scores_of(cli, tmp_path / "light", colours)["rows"] == 200
+    tune(cli, reference, colours, tmp_path / "peft", "train.epochs=1 method.name=lora")
+    assert scores_of(cli, tmp_path / "peft", colours)["rows"] == 200
     status, output = cli("finetune", f"{reference}@6", "--train", colours, "--out", tmp_path / "no", "method.name=lora")
     assert status == 1 and "--step 6" in output and not (tmp_path / "no").exists()
 
 
-def test_glue_compares_checkpoints_in_shares(tmp_path, cli, reference):
+def test_glue_compares_checkpoints_in_parts(tmp_path, cli, reference):
     run = shutil.copytree(reference, tmp_path / "run")
     for step in (3, 6):
         shutil.rmtree(run / f"checkpoints/step-{step:08d}")
@@ -260,6 +256,6 @@ def test_public_models_find_an_answer_and_an_entity_after_token_512(tmp_path, cl
     question = write_rows(tmp_path / "question.jsonl", [{"question": "Who built the mill?", "context": text}])
     (answer,) = json_lines(cli("predict", "distilbert/distilbert-base-cased-distilled-squad", question)[1])
     (tagged,) = json_lines(cli("predict", "dslim/bert-base-NER", write_rows(tmp_path / "a.jsonl", [{"text": text}]))[1])
-    place = {"start": text.index("Siemens"), "end": len(text) - 1}
-    assert answer.items() >= {"answer": "Siemens", **place}.items()
-    assert tagged["entities"] == [{"text": "Siemens", "label": "ORG", **place}]
+    span = {"start": text.index("Siemens"), "end": len(text) - 1}
+    assert answer.items() >= {"answer": "Siemens", **span}.items()
+    assert tagged["entities"] == [{"text": "Siemens", "label": "ORG", **span}]

@@ -13,7 +13,7 @@ from transformers import BertTokenizer
 from bertforge.common.errors import UserError
 from bertforge.data.tokenizer.cleaning import Cleaning
 from bertforge.data.tokenizer.load import load_tokenizer, record_cleaning
-from bertforge.tasks.calibration import _platt
+from bertforge.tasks.calibration import _fit_platt
 from bertforge.tasks.examples import Answer, Example, tagged
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.finetune.augment import Perturber
@@ -26,13 +26,13 @@ from bertforge.tasks.windows import Windows
 CLEAN = [("Fine, really", "good"), ('Said "no"', "bad"), ("So so", "good"), ("Never", "bad")]
 
 
-def read(tmp_path, name, content, **asked):
+def read(tmp_path, name, content, **settings):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_task(str(tmp_path / name), FileSettings(**asked))
+    return read_task(str(tmp_path / name), FileSettings(**settings))
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "asked"),
+    ("name", "content", "settings"),
     [
         ("a.csv", 'text,label\n"Fine, really",good\n"Said ""no""",bad\nSo so,good\nNever,bad', {}),
         (
@@ -57,8 +57,8 @@ def read(tmp_path, name, content, **asked):
         ("a.json", json.dumps({"rows": [{"text": text, "label": label} for text, label in CLEAN]}, indent=1), {}),
     ],
 )
-def test_the_same_rows_in_any_dress(tmp_path, name, content, asked):
-    file = read(tmp_path, name, content, **asked)
+def test_the_same_rows_in_every_format(tmp_path, name, content, settings):
+    file = read(tmp_path, name, content, **settings)
     assert file.kind == "classification" and [(one.text, one.label) for one in file.examples] == CLEAN
 
 
@@ -71,8 +71,8 @@ def test_parquet_and_data_sets_keep_the_names_of_their_labels(tmp_path):
 
 
 def test_data_that_looks_like_a_header_or_like_a_table(tmp_path):
-    asked = read(tmp_path, "a.csv", "why so,question\nfine,remark\nhow,question\nwell,remark\n").examples
-    assert [one.label for one in asked] == ["question", "remark"] * 2
+    examples = read(tmp_path, "a.csv", "why so,question\nfine,remark\nhow,question\nwell,remark\n").examples
+    assert [one.label for one in examples] == ["question", "remark"] * 2
     (tmp_path / "b.csv").write_text("text\nHello, message\nQuestion?\n")
     assert read_task(str(tmp_path / "b.csv"), FileSettings(), False).examples == [
         Example("Hello, message"),
@@ -113,7 +113,7 @@ def test_conll_with_characters_spaces_and_numbers_as_words(tmp_path):
     assert read(tmp_path, "c.conll", "in O\nRome PLACE\nnow O\n").examples[0].tags == ("O", "PLACE", "O")
 
 
-def test_an_answer_without_a_place_is_taken_as_a_whole_word(tmp_path):
+def test_an_answer_without_an_offset_is_taken_as_a_whole_word(tmp_path):
     (example,) = read(tmp_path, "a.csv", "question,context,answer\nhow many,The money went to one man,one\n").examples
     assert example.answers == (Answer("one", 18),)
 
@@ -169,9 +169,9 @@ def test_windows_hold_every_token_in_the_tokenizers_own_layout(tokenizer, first,
     assert all(len(one.ids) <= window for one in windows)
     assert {token for one in windows for token in one.tokens} == {*range(first if second is None else second)}
     assert {*tokenizer(example.text).input_ids} <= {token for one in windows for token in one.ids}
-    stock = tokenizer([example.text], None if second is None else [example.pair])
-    if len(stock.input_ids[0]) <= window:
-        assert [(one.ids, one.segments) for one in windows] == [(stock.input_ids[0], stock.token_type_ids[0])]
+    reference = tokenizer([example.text], None if second is None else [example.pair])
+    if len(reference.input_ids[0]) <= window:
+        assert [(one.ids, one.segments) for one in windows] == [(reference.input_ids[0], reference.token_type_ids[0])]
 
 
 def test_spans_point_into_the_text_as_it_was_before_cleaning(tokenizer_dir):
@@ -184,37 +184,37 @@ def test_spans_point_into_the_text_as_it_was_before_cleaning(tokenizer_dir):
 def test_scores_against_values_worked_out_by_hand():
     questions = [("The Eiffel Tower", "eiffel tower!"), ("in Paris, France", "Paris"), ("量子退火。", "退火算法")]
     examples = [Example("q", "c", answers=(Answer(truth, 0),)) for truth, _ in questions]
-    found = score("qa", examples, [{"answer": said, "confidence": 0.5} for _, said in questions]).scores
+    found = score("qa", examples, [{"answer": predicted, "confidence": 0.5} for _, predicted in questions]).scores
     assert (found["exact_match"], found["f1"]) == pytest.approx((1 / 3, (1 + 0.5 + 0.5) / 3))
     titled = Example("哪个游戏", "c", answers=(Answer("《DOOM》", 0),))
     assert score("qa", [titled], [{"answer": "DOOM", "confidence": 0.5}]).scores["exact_match"] == 1
-    said = [{"tags": ["B-X", "O", "O", "B-Y"], "confidence": 0.5}]
-    found = score("tagging", [tagged("abcd", ["B-X", "I-X", "O", "B-Y"])], said).scores
+    predicted = [{"tags": ["B-X", "O", "O", "B-Y"], "confidence": 0.5}]
+    found = score("tagging", [tagged("abcd", ["B-X", "I-X", "O", "B-Y"])], predicted).scores
     assert (found["f1"], found["accuracy"]) == (0.5, 0.75)
 
 
-def test_calibration_finds_a_known_slope_and_keeps_doubt_when_errors_are_few():
-    lots = np.random.default_rng(0)
-    odds = lots.normal(2, 3, size=5_000)
-    assert _platt(expit(odds), lots.random(5_000) < expit(0.5 * odds - 1)) == pytest.approx((0.5, -1), abs=0.1)
-    sure = np.linspace(0.9, 0.999, 50)
+def test_calibration_finds_a_known_slope_and_keeps_low_confidences_low_when_errors_are_few():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(2, 3, size=5_000)
+    assert _fit_platt(expit(odds), rng.random(5_000) < expit(0.5 * odds - 1)) == pytest.approx((0.5, -1), abs=0.1)
+    confidences = np.linspace(0.9, 0.999, 50)
     for right in ([True] * 50, [True] * 49 + [False]):
-        slope, shift = _platt(sure, right)
+        slope, shift = _fit_platt(confidences, right)
         assert expit(slope * logit(0.01) + shift) < 0.5 < 0.85 < expit(slope * logit(0.99) + shift)
 
 
-def test_a_files_labels_find_the_models():
+def test_a_files_labels_are_matched_to_the_models():
     spec = Spec(kind="classification", labels=["NEGATIVE", "POSITIVE"], numbered=True, window=16, overlap=0)
     for labels in (["1", "0"], ["positive", "Negative"]):
         found = get_kind("classification").match_labels([Example("a", label=label) for label in labels], spec)
         assert [one.label for one in found] == ["POSITIVE", "NEGATIVE"]
     with pytest.raises(UserError, match="Rename them"):
         get_kind("classification").match_labels([Example("a", label="2")], spec)
-    with pytest.raises(UserError, match="Rename them"):  # in the order of the alphabet, 0 means nothing
+    with pytest.raises(UserError, match="Rename them"):  # the order of sorted labels has no meaning
         get_kind("classification").match_labels([Example("a", label="0")], spec.model_copy(update={"numbered": False}))
 
 
-def test_augmentation_keeps_what_labels_point_at(tmp_path):
+def test_augmentation_keeps_the_labels_valid(tmp_path):
     (tmp_path / "same.csv").write_text('\ufeffcard; "bank\xa0pass"\r\n\r\n电脑，计算机\r\n')
     synonyms = Perturber(AugmentSettings(typos=0, synonyms=tmp_path / "same.csv"), seed=0)
     found = {synonyms.perturbed(Example("Card cards 用电脑吗")).text for _ in range(40)}
