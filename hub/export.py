@@ -1,4 +1,4 @@
-"""Write a checkpoint as a `transformers` folder, and prove it before it appears."""
+"""Export a checkpoint as a `transformers` folder, which appears only after its outputs have been verified."""
 
 import tempfile
 from collections.abc import Iterator
@@ -19,14 +19,14 @@ from ..train.checkpoint.run_dir import RunDir, run_and_step
 from .model_card import model_card
 from .models import find_model, hf_model_of, tokenizer_of
 
-TOLERANCE = 1e-3  # of the largest logit
-PROBE_TOKENS = 192  # beyond the reach of local attention
-# Case, accents, full-width forms, Chinese, emoji and a special token: where reloaded tokenizers go wrong.
+TOLERANCE = 1e-3  # relative to the largest logit
+PROBE_TOKENS = 192  # longer than the local attention window
+# Reloaded tokenizers tend to go wrong on case, accents, full-width forms, Chinese, emoji and special tokens.
 _PROBE = "The Quick brown fox, Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京是中国的首都。🙂 unbelievably 3.14 [MASK] "
 
 
 def export_run(path: Path, out: Path, step: int | None = None) -> int:
-    """Returns the step that was exported."""
+    """Export the checkpoint of `step`, by default the newest intact one, and return its step."""
     require_vacant(out)
     run = RunDir(path)
     checkpoint = run.pick_checkpoint(step, warn)
@@ -50,12 +50,12 @@ def export_finished(path: Path, step: int) -> None:
         say(f"{run.export} holds something else, which is set aside as {set_aside(run.export, 'earlier').name}.")
     if not run.export.exists():
         export_run(run.path, run.export)
-    say(f"Finished at step {step}. The model is in {run.export}, and opens in stock transformers.")
+    say(f"Finished at step {step}. The model is in {run.export}, and opens in transformers.")
 
 
 @contextmanager
 def hf_folder(name: str, lasting: bool) -> Iterator[str]:
-    """Yield what `from_pretrained` takes. A checkpoint is exported for the moment, unless it must be `lasting`."""
+    """Yield a name for `from_pretrained`. An unexported checkpoint is exported temporarily, or refused if `lasting`."""
     found, run = find_model(name), run_and_step(name)[0]
     if isinstance(found, str):
         yield found
@@ -63,8 +63,8 @@ def hf_folder(name: str, lasting: bool) -> Iterator[str]:
         yield str(run.export)
     elif lasting:
         raise UserError(
-            f"This method's result needs its backbone for good, and a run removes old checkpoints. Start from an "
-            f"export:\n  bertforge export {run.path} --step {found.step} --out DIR"
+            "A model fine-tuned with this method keeps loading its backbone, but a run deletes old checkpoints. "
+            f"Start from an export:\n  bertforge export {run.path} --step {found.step} --out DIR"
         )
     else:
         with tempfile.TemporaryDirectory() as scratch:
@@ -74,10 +74,10 @@ def hf_folder(name: str, lasting: bool) -> Iterator[str]:
 
 @torch.no_grad()
 def _verify(folder: Path, run: RunDir, checkpoint: Checkpoint) -> None:
-    def require(holds: bool, otherwise: str) -> None:
-        if not holds:
+    def require(condition: bool, problem: str) -> None:
+        if not condition:
             raise UserError(
-                f"Reloaded in transformers, the export {otherwise}, so it was not kept. The run is intact. "
+                f"Reloaded in transformers, the export {problem}, so it was not kept. The run is intact. "
                 "Export it with the versions in bertforge's constraints.txt."
             )
 
@@ -88,11 +88,8 @@ def _verify(folder: Path, run: RunDir, checkpoint: Checkpoint) -> None:
     tokenizer = AutoTokenizer.from_pretrained(folder)
     text = _PROBE + trained_with.decode(list(range(0, record.tokenizer.size, 7)))
     token_ids = tokenizer(text)["input_ids"]
-    expected_ids = [
-        record.tokenizer.cls,
-        *trained_with.encode(text, add_special_tokens=False).ids,
-        record.tokenizer.sep,
-    ]
+    text_ids = trained_with.encode(text, add_special_tokens=False).ids
+    expected_ids = [record.tokenizer.cls, *text_ids, record.tokenizer.sep]
     require(token_ids == expected_ids and tokenizer.get_vocab() == trained_with.get_vocab(), "gives other token ids")
 
     hf_model, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
@@ -100,7 +97,7 @@ def _verify(folder: Path, run: RunDir, checkpoint: Checkpoint) -> None:
     ours = PretrainingModel(record.settings.model, record.tokenizer.size).eval()
     ours.load_state_dict(checkpoint.tensors(WEIGHTS))
     input_ids = torch.tensor([token_ids[: min(PROBE_TOKENS, record.settings.model.max_positions)]])
-    places = torch.arange(input_ids.shape[1])[None]
-    expected = ours(input_ids, places, places).tokens[..., : record.tokenizer.size]
+    positions = torch.arange(input_ids.shape[1])[None]
+    expected = ours(input_ids, positions, positions).tokens[..., : record.tokenizer.size]
     difference = float((hf_model(input_ids).logits - expected).abs().max() / expected.abs().max())
-    require(difference <= TOLERANCE, f"gives other outputs (by {difference:.2g} of the largest)")
+    require(difference <= TOLERANCE, f"gives other outputs (by {difference:.2g} of the largest logit)")

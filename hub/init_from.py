@@ -1,4 +1,4 @@
-"""Fetch `model.init_from`, check it against the corpus, and turn it into the run's first weights."""
+"""Load the model that `model.init_from` names, check it against the corpus, and make it the run's initial weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from ..train.checkpoint.format import Checkpoint
 from ..train.settings import Settings
 from .models import find_model, hf_model_of, tokenizer_name
 
-_NEVER_PRETRAINED = "roberta.pooler."  # XLM-R's file has one, and its class for pretraining has none
+_NEVER_PRETRAINED = "roberta.pooler."  # XLM-R's weights include a pooler, but its masked LM class has none
 
 
 def source_settings(name: str) -> ModelSettings:
@@ -38,46 +38,43 @@ def _settings_in(found: Checkpoint | str, name: str) -> ModelSettings:
 
 
 def import_source(settings: Settings, mixture: Mixture) -> tuple[dict[str, Tensor], list[str]]:
-    """The weights, and what the user should know about them."""
+    """Return the initial weights, and notes for the user about what was added or dropped."""
     name, model, size = str(settings.model.init_from), settings.model, mixture.vocabulary.size
-    pieces = _former_pieces(name, mixture)
+    pieces = _added_token_pieces(name, mixture)
     found = find_model(name)
     source = _settings_in(found, name)
-    hf_model, missing, left_over = _load(found, name, source)
-    weights, tensors, known = (
-        seeded_model(model, size, settings.run.seed).state_dict(),
-        hf_model.state_dict(),
-        size - len(pieces),
-    )
+    hf_model, missing, unexpected = _load(found, name, source)
+    weights, tensors = seeded_model(model, size, settings.run.seed).state_dict(), hf_model.state_dict()
+    known = size - len(pieces)  # the source's tokens; the rest are added tokens
     with _refusing(name):
-        if unknown := sorted(tensor for tensor in left_over if not tensor.startswith(_NEVER_PRETRAINED)):
-            raise Unsupported(f"has {unknown[0]}, for which there is no place ({len(unknown)} such tensors in all)")
+        if unknown := sorted(tensor for tensor in unexpected if not tensor.startswith(_NEVER_PRETRAINED)):
+            raise Unsupported(f"has {unknown[0]}, which bertforge's model lacks ({len(unknown)} such tensors in all)")
         for tied, original in hf_model.get_expanded_tied_weights_keys(all_submodels=True).items():
             if tied not in missing and not torch.equal(tensors[tied], tensors[original]):
                 raise Unsupported(f"has a {tied} of its own, and only one tied to {original} is supported")
         if hf_model.config.vocab_size < known:
             raise Unsupported(f"has embeddings for {hf_model.config.vocab_size:,} of its tokenizer's {known:,} tokens")
         if model.roberta and hf_model.config.pad_token_id != mixture.vocabulary.pad:
-            raise Unsupported("counts its positions from another pad_token_id than its tokenizer has")
+            raise Unsupported("counts its positions from a pad_token_id that differs from its tokenizer's")
         ours, new_heads = our_tensors(tensors, missing, weights.keys(), model.arch)
         if broken := [tensor for tensor, values in ours.items() if not values.isfinite().all()]:
             raise Unsupported(f"has values that are not finite, in {broken[0]}")
     grow(weights, ours, model, pieces)
 
     remarks = [f"{name} has no {head}, which starts from random weights." for head in new_heads]
-    if left_over:
+    if unexpected:
         remarks.append(f"The pooler of {name} is left out, as no objective of RoBERTa trains it.")
     if spare := hf_model.config.vocab_size - known:
         remarks.append(f"{spare:,} embeddings of {name} belong to no token, and are left out.")
     if pieces:
-        remarks.append(f"{len(pieces):,} new terms start from the mean of their former pieces.")
+        remarks.append(f"{len(pieces):,} added tokens start from the mean embedding of their subword pieces.")
     if model.max_positions > source.max_positions:
         how = f"model.rope_base={model.rope_base:.0f}" if model.modern else f"model.extension={model.extension}"
         remarks.append(f"The {source.max_positions:,} positions grow to {model.max_positions:,}, with {how}.")
     return weights, remarks
 
 
-def _former_pieces(name: str, mixture: Mixture) -> list[list[int]]:
+def _added_token_pieces(name: str, mixture: Mixture) -> list[list[int]]:
     tokenizer = tokenizer_name(name)
     pieces = pieces_of_added_tokens(load_tokenizer(tokenizer), load_tokenizer(str(mixture.first.tokenizer_dir)))
     if pieces is None:
@@ -89,7 +86,7 @@ def _former_pieces(name: str, mixture: Mixture) -> list[list[int]]:
 
 
 def _load(found: Checkpoint | str, name: str, source: ModelSettings) -> tuple[PreTrainedModel, set[str], set[str]]:
-    """The model, the tensors that it should have had, and those that it should not."""
+    """Return the model, the names of its missing tensors, and the names of its unexpected ones."""
     if not isinstance(found, str):
         return hf_model_of(found), set(), set()
     with loading(found, "model"):

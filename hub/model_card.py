@@ -1,4 +1,4 @@
-"""The README of an exported model. It names no local path, as people publish it."""
+"""Write the README of an exported model. It contains no local paths, because people publish it."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _PAIR_TASKS = {"none": "", "nsp": "; next-sentence prediction", "sop": "; senten
 def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
     settings, progress = record.settings, record.progress
     model, schedule, data = settings.model, settings.schedule, settings.data
-    rates = (f"{rate:.0%}" for rate in (settings.data.mask_rate, settings.data.final_mask_rate) if rate)
+    mask_rates = (f"{mask_rate:.0%}" for mask_rate in (data.mask_rate, data.final_mask_rate) if mask_rate)
     batches = (f"{rows:,}" for rows in (settings.train.first_batch, settings.train.global_batch) if rows)
     phases = [phase for phase in settings.schedules.phases if phase.steps.start <= max(1, progress.step)]
     later = "".join(f", then {phase.global_batch:,} of {phase.seq_len}" for phase in phases[1:])
@@ -25,11 +25,11 @@ def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
         "Architecture": f"`{model.arch}`, as `{type(hf_model).__name__}`",
         "Size": f"{model.layers} layers of {model.hidden}, {abbreviated(hf_model.num_parameters())} parameters",
         "Vocabulary": f"{record.tokenizer.size:,} tokens",
-        "Objective": f"masked language modelling, {' to '.join(rates)} of tokens{variety}",
+        "Objective": f"masked language modelling, {' to '.join(mask_rates)} of tokens{variety}",
         "Steps": f"{progress.step:,} of {settings.train.steps:,}",
-        "Batch": f"{' to '.join(batches)} rows of {data.seq_len} tokens{later}",
+        "Batch": f"{' to '.join(batches)} packed sequences of {data.seq_len} tokens{later}",
         "Tokens seen": f"{progress.tokens:,}",
-        "Optimizer": f"AdamW, peak rate {settings.optimizer.lr:g}, `{schedule.kind}` schedule",
+        "Optimizer": f"AdamW, peak learning rate {settings.optimizer.lr:g}, `{schedule.kind}` schedule",
         "Precision": f"trained in {record.precision}, stored in fp32",
         "Corpus fingerprint": f"`{record.corpus_fingerprint[:16]}`",
     }
@@ -47,7 +47,7 @@ def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
     if steps := record.tokenizer.cleaning.steps():
         limits += (
             f"- Its text went through {', then '.join(steps)}. bertforge's commands do the same to their input. "
-            "Stock `transformers` does not: do it before you tokenize.\n"
+            "`transformers` does not, so do it before you tokenize.\n"
         )
     return f"""\
 ---

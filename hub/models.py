@@ -1,4 +1,4 @@
-"""Open what the user calls MODEL (a run, a `transformers` folder or a Hub name) as a stock model."""
+"""Open a MODEL argument (a run, a `transformers` folder or a Hub name) as a `transformers` model."""
 
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def tokenizer_of(run: RunDir, record: Record) -> PreTrainedTokenizerFast:
 
 
 def find_model(name: str) -> Checkpoint | str:
-    """A checkpoint of RUN[@STEP], or else what `from_pretrained` takes."""
+    """Resolve RUN or RUN@STEP to a checkpoint. For anything else, return a name for `from_pretrained`."""
     run, step = run_and_step(name)
     if not run.exists():
         return name
@@ -71,11 +71,7 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
     else:
         with loading(found, "model"):
             model, report = AutoModelForMaskedLM.from_pretrained(
-                found,
-                dtype=torch.float32,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
+                found, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
         if report["missing_keys"]:
             raise UserError(
@@ -87,6 +83,6 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
 
 
 def identity_of(name: str) -> str:
-    """The same for the same weights, wherever they are."""
+    """Return a fingerprint of a model's weights that does not depend on where they are stored."""
     found = find_model(name)
     return weights_identity(found) if isinstance(found, str) else f"{key(checksum(found.path / SUMS)):016x}"

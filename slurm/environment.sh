@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sourced by the job scripts: find bertforge, and read the site's file.
+# Sourced by the job scripts: find bertforge, and load the cluster's own settings from site.sh.
 scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 if [[ -x $scripts/../.venv/bin/bertforge ]]; then PATH=$scripts/../.venv/bin:$PATH; fi
 # shellcheck source=/dev/null
@@ -9,8 +9,8 @@ if ! command -v bertforge >/dev/null; then
     exit 1
 fi
 
-# This task of a job array, as I/N.
-array_share() {
+# Print this task's shard of a job array, as I/N.
+array_shard() {
     if ((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1 != SLURM_ARRAY_TASK_COUNT)); then
         echo "Error: the array needs consecutive numbers, as in --array=1-8. Finished work is not repeated." >&2
         return 1

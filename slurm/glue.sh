@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sbatch [FLAG...] slurm/glue.sh MODEL [OPTION...] [section.key=value ...]
-# Flags override these lines. Each task of the array does a share, and the last to end writes the table.
+# Flags override the lines below. Each array task does one shard of the work, and the last to finish writes the table.
 #SBATCH --job-name=bertforge-glue
 #SBATCH --array=1-24
 #SBATCH --ntasks=1
@@ -17,5 +17,5 @@ task=${SLURM_ARRAY_JOB_ID:?submit this script with sbatch}_$SLURM_ARRAY_TASK_ID
 until submitted=$(squeue --noheader --jobs="$task" --format=%o) || ((SECONDS > 120)); do sleep 5; done
 # shellcheck source=slurm/environment.sh
 source "$(dirname "${submitted%%.sh *}")/environment.sh"
-share=$(array_share) || exit
-exec bertforge glue --task "$share" "$@"
+shard=$(array_shard) || exit
+exec bertforge glue --task "$shard" "$@"

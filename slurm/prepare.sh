@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sbatch [FLAG...] slurm/prepare.sh INPUT... --tokenizer NAME_OR_DIR --out DIR [OPTION...]
-# Flags override these lines. Each task of the array does a share, and the last to end writes the corpus.
+# Flags override the lines below. Each array task does one shard of the work, and the last to finish writes the corpus.
 #SBATCH --job-name=bertforge-prepare
 #SBATCH --array=1-8
 #SBATCH --ntasks=1
@@ -16,5 +16,5 @@ task=${SLURM_ARRAY_JOB_ID:?submit this script with sbatch}_$SLURM_ARRAY_TASK_ID
 until submitted=$(squeue --noheader --jobs="$task" --format=%o) || ((SECONDS > 120)); do sleep 5; done
 # shellcheck source=slurm/environment.sh
 source "$(dirname "${submitted%%.sh *}")/environment.sh"
-share=$(array_share) || exit
-exec bertforge prepare --task "$share" --workers "${SLURM_CPUS_PER_TASK:-1}" "$@"
+shard=$(array_shard) || exit
+exec bertforge prepare --task "$shard" --workers "${SLURM_CPUS_PER_TASK:-1}" "$@"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sbatch [FLAG...] slurm/pretrain_base.sh [RECIPE] [section.key=value ...]
-# Flags override these lines. Keep --ntasks-per-node equal to the number of GPUs in --gres.
+# Flags override the lines below. Keep --ntasks-per-node equal to the number of GPUs in --gres.
 #SBATCH --job-name=bertforge-base
 #SBATCH --nodes=1
 #SBATCH --gres=gpu:8

@@ -1,1 +1,1 @@
-"""The DeepSpeed engine, the loop, and the run directory they keep."""
+"""Pretraining. Start with job.py, which sets a run up, and loop.py, which trains it."""

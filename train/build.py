@@ -1,4 +1,4 @@
-"""Build the parts of a run from its settings, and give each part only the sections that it needs."""
+"""Build the model, the losses and the engine from the settings of a run."""
 
 from ..common.gpus import Precision
 from ..model.heads import PretrainingModel, seeded_model

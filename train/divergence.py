@@ -1,4 +1,4 @@
-"""Notice that a run has gone wrong, say where, and take it back to a checkpoint."""
+"""Detect that a run has diverged, find the rank and the rows at fault, and roll back to a checkpoint."""
 
 import math
 from typing import NamedTuple
@@ -21,8 +21,8 @@ from .objectives.losses import mean_factors, totals_of
 from .schedule import Phase
 from .settings import DivergenceSettings, Settings
 
-USUAL_LOSS_MEMORY = 0.95
-SUSPECTS_SHOWN = 4
+LOSS_EMA_DECAY = 0.95
+MAX_RANKS_REPORTED = 4
 
 
 class Diverged(NamedTuple):
@@ -30,7 +30,7 @@ class Diverged(NamedTuple):
     diagnosis: str
 
 
-def advance(
+def next_progress(
     before: Progress,
     settings: DivergenceSettings,
     phase: Phase,
@@ -39,11 +39,11 @@ def advance(
     tokens: int,
     next_row: int,
 ) -> Progress:
-    # A phase has a loss of its own: its later positions, say, may be untrained.
-    known = None if before.step + 1 == phase.steps.start else before.usual_loss
-    usual = loss if known is None else known
+    # The moving average restarts with each phase, whose loss may jump: its later positions may be untrained.
+    average = None if before.step + 1 == phase.steps.start else before.usual_loss
+    usual = loss if average is None else average
     spiked = 0 < settings.spike < loss - usual
-    # An overflow is the loss scaler's daily work, for as long as it can lower the scale.
+    # An fp16 overflow is routine, and not a bad step, as long as the loss scaler can still lower the scale.
     bad = spiked or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
     return Progress(
         step=before.step + 1,
@@ -51,45 +51,44 @@ def advance(
         tokens=before.tokens + tokens,
         skipped_steps=before.skipped_steps + update.skipped,
         bad_steps=before.bad_steps + 1 if bad else 0,
-        usual_loss=known if bad else USUAL_LOSS_MEMORY * usual + (1 - USUAL_LOSS_MEMORY) * loss,
+        usual_loss=average if bad else LOSS_EMA_DECAY * usual + (1 - LOSS_EMA_DECAY) * loss,
     )
 
 
 def diagnose(
     engine: Engine, tokenizer: Tokenizer, batch: Batch, rows: range, progress: Progress, update: Update
 ) -> str:
-    """Each rank goes through its rows of the last bad step again, alone, so that a fault shows where it arises."""
+    """Rerun the last bad step on each rank without communication, and report the ranks and rows that look faulty."""
     ranks = engine.ranks
-    losses, finite = _probe(engine, batch)
+    losses, finite = _rerun_locally(engine, batch)
     worst = int(losses.nan_to_num(nan=math.inf).argmax())
     text = tokenizer.decode(batch.input_ids[worst, :30].tolist(), skip_special_tokens=False)
     report = (
         f"  {ranks.name(ranks.rank)}, rows {rows[0]} to {rows[-1]}: "
         f"{'finite' if finite else 'non-finite'} gradient; row {rows[worst]} has loss {losses[worst]:.4g}: {text!r}"
     )
-    suspects = sorted(ranks.gather((finite, -float(losses[worst].nan_to_num(nan=math.inf)), report)))
-    at_fault = [suspect for suspect in suspects if not suspect[0]]
+    results = sorted(ranks.gather((finite, -float(losses[worst].nan_to_num(nan=math.inf)), report)))
+    at_fault = [result for result in results if not result[0]]
     symptom = "non-finite gradients" if update.skipped else f"a loss spike above the usual {progress.usual_loss:.3f}"
     return "\n".join(
         [
             f"Steps {progress.step - progress.bad_steps + 1} to {progress.step} had {symptom}. "
-            f"Run again alone, {len(at_fault)} of {ranks.size} ranks have a non-finite gradient:",
-            *(report for *_, report in (at_fault or suspects)[:SUSPECTS_SHOWN]),
+            f"When each rank reruns its own rows, {len(at_fault)} of {ranks.size} ranks have a non-finite gradient:",
+            *(report for *_, report in (at_fault or results)[:MAX_RANKS_REPORTED]),
         ]
     )
 
 
 @uncompiled
-def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
-    """Each row's mean loss, and whether this rank's gradient is finite. ZeRO sees none of it."""
+def _rerun_locally(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
+    """Return each row's mean loss, and whether this rank's gradient is finite. ZeRO's state is not touched."""
     trained = [parameter for parameter in engine.model.parameters() if parameter.requires_grad]
     losses, finite = [], True
-    # Uncompiled, a whole micro-batch might not fit.
+    # A full micro-batch might not fit in memory without compilation.
     rows = engine.settings.schedules.micro_batch_at(batch.input_ids.shape[1], engine.micro_batch // 4)
     for logits, micro in map(engine.forward, batch.split(rows)):
-        loss = (
-            totals_of(engine.losses, logits, micro) * mean_factors(engine.losses, micro).to(micro.labels.device)
-        ).sum()
+        factors = mean_factors(engine.losses, micro).to(micro.labels.device)
+        loss = (totals_of(engine.losses, logits, micro) * factors).sum()
         finite &= all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, trained))
         for row, labels in zip(logits.tokens.detach().split(1), micro.labels.split(1), strict=True):
             losses.append(float(summed_loss(row, labels)) / max(1, int(count_labels(labels))))
@@ -97,36 +96,36 @@ def _probe(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
 
 
 def roll_back(settings: Settings, diverged: Diverged, lock: DirectoryLock) -> Checkpoint | None:
-    """Put a rollback on record and return its checkpoint, which is None for the run's start."""
+    """Record a rollback and return the checkpoint to restore. None means that the run restarts from step 0."""
     run, (progress, diagnosis) = RunDir(settings.run.dir), diverged
     lock.require_held()
     rollbacks = read_rollbacks(run.rollbacks)
-    saved = list_checkpoints(run.checkpoints)
+    saved, last_good_step = list_checkpoints(run.checkpoints), progress.step - progress.bad_steps
     healthy = (found for found in reversed(saved) if not found.damage() and not found.record().progress.bad_steps)
     target = next(healthy, None)
-    if target and rollbacks and rollbacks[-1].to_step == target.step == progress.step - progress.bad_steps:
-        target = next(healthy, target)  # it fails on other rows too, so the fault is in its weights
-    # With no healthy checkpoint, the start will do only if nothing but bad steps would be lost.
-    began_trained = settings.model.init_from or settings.run.origin
-    lost = target is None and (began_trained or any(old.step <= progress.step - progress.bad_steps for old in saved))
+    if target and rollbacks and rollbacks[-1].to_step == target.step == last_good_step:
+        target = next(healthy, target)  # it diverged at once on other rows too, so its weights are at fault
+    # Without a healthy checkpoint, restart from step 0 only if that loses nothing but bad steps.
+    began_pretrained = settings.model.init_from or settings.run.origin
+    lost = target is None and (began_pretrained or any(old.step <= last_good_step for old in saved))
     if lost or len(rollbacks) >= settings.divergence.rollbacks:
         raise UserError(
             f"The run diverged, and {'no checkpoint is left to go back to' if lost else 'may not roll back again'} "
             f"({len(rollbacks)} of divergence.rollbacks={settings.divergence.rollbacks} used).\n{diagnosis}\n"
-            "One rank at fault points to its device or its rows. If all are, lower the rate"
+            "If one rank is at fault, suspect its device or its rows. If all are, lower the learning rate"
             + (f" in a branch: run.from={run.path}@{target.step} run.dir=NEW optimizer.lr=..." if target else ".")
         )
     step = target.step if target else 0
     if target is None:
         run.saved.unlink(missing_ok=True)
-    # In this order, a kill in between only makes the run diverge, and come here, once more.
+    # Move the checkpoints before recording the rollback: a kill in between then only repeats the divergence.
     for checkpoint in reversed(saved):
         if checkpoint.step > step:
             set_aside(checkpoint.path, "diverged")
     rollback = Rollback(from_step=progress.step, to_step=step, next_row=progress.next_row, diagnosis=diagnosis)
     write_rollbacks(run.rollbacks, [*rollbacks, rollback])
     say(
-        f"{diagnosis}\nRolling back to step {step}, and going on at row {progress.next_row} "
+        f"{diagnosis}\nRolling back to step {step}, and continuing at row {progress.next_row} "
         f"(rollback {len(rollbacks) + 1} of {settings.divergence.rollbacks})."
     )
     return target

@@ -1,4 +1,4 @@
-"""Score the model on held-out rows, whose masks never change."""
+"""Evaluate the model on held-out packed sequences (rows), which are masked the same way every time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ SAMPLE_TOKENS = 128
 
 
 class Evaluation(NamedTuple):
-    means: dict[str, float]  # of each named loss
+    means: dict[str, float]  # by loss name
     samples: list[str]
 
 
@@ -37,10 +37,10 @@ class Evaluator:
     @torch.no_grad()
     @uncompiled
     def evaluate(self, seq_len: int) -> Evaluation | None:
-        """Returns None if there are no held-out rows."""
+        """Return None if there are no held-out rows."""
         self.engine.model.eval()
         self.engine.exchange.finish()
-        # These rows have no pairs, so that the held-out loss can be compared between any two runs.
+        # The MLM loss is measured on rows without sentence pairs, so that any two runs can be compared.
         means, samples = self._score(Rows.held_out(self.mixture, seq_len), seq_len, self.losses)
         if self.pair_task != "none":
             others = {name: loss for name, loss in self.losses.items() if name not in means}
@@ -49,7 +49,7 @@ class Evaluator:
         return Evaluation(means, samples) if "loss" in means else None
 
     def _score(self, rows: Rows, seq_len: int, losses: Losses) -> Evaluation:
-        """A loss that counts nothing in these rows is left out."""
+        """Compute the mean of each loss over all ranks. Omit a loss that has no targets in these rows."""
         engine, ranks, samples = self.engine, self.engine.ranks, list[str]()
         totals, counts = dict.fromkeys(losses, torch.zeros((), dtype=torch.float64)), dict.fromkeys(losses, 0.0)
         own = shard_of(range(min(self.max_rows, rows.per_epoch)), ranks.rank, ranks.size)
@@ -66,12 +66,12 @@ class Evaluator:
         return Evaluation({name: total / count for name, (total, count) in sums.items() if count}, samples)
 
 
-def _samples(batch: Batch, guesses: torch.Tensor, mixture: Mixture) -> Iterator[str]:
-    """Each target reads [guess], or [guess|truth] where they differ."""
-    spell = mixture.first.tokenizer().id_to_token
-    for row in range(min(SAMPLE_ROWS, len(guesses))):
-        words = [spell(token) or "" for token in batch.input_ids[row, : batch.lengths[row]].tolist()]
-        for place, label, guess in torch.stack((batch.targets[row], batch.labels[row], guesses[row]), 1).tolist():
+def _samples(batch: Batch, predictions: torch.Tensor, mixture: Mixture) -> Iterator[str]:
+    """Decode a few rows. A masked token is shown as [prediction], or as [prediction|label] if that is wrong."""
+    to_token = mixture.first.tokenizer().id_to_token
+    for row in range(min(SAMPLE_ROWS, len(predictions))):
+        words = [to_token(token) or "" for token in batch.input_ids[row, : batch.lengths[row]].tolist()]
+        for index, label, guess in torch.stack((batch.targets[row], batch.labels[row], predictions[row]), 1).tolist():
             if label != NO_LABEL:
-                words[place] = f"[{spell(guess)}]" if guess == label else f"[{spell(guess)}|{spell(label)}]"
+                words[index] = f"[{to_token(guess)}]" if guess == label else f"[{to_token(guess)}|{to_token(label)}]"
         yield " ".join(words[:SAMPLE_TOKENS])

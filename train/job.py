@@ -1,4 +1,4 @@
-"""One rank's part in one attempt at a run: check, build, restore, train."""
+"""What each rank runs in a pretraining job: check the settings, build the engine, restore a checkpoint, train."""
 
 import time
 from functools import partial
@@ -35,10 +35,11 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
     require_work_for_all(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
     flash = settings.train.flash_attention and agree_on_flash(settings.model.head_size, precision, ranks)
-    size = partial(micro_batch, settings, mixture.vocabulary.size, precision, ranks.size, least_free_memory(ranks))
-    # The file is refused, if at all, before anything is written.
-    if remark := deepspeed_config(settings.train, settings.optimizer.clip, precision, ranks.size, size(flash)).remark:
-        ranks.say(remark)
+    rows_for = partial(micro_batch, settings, mixture.vocabulary.size, precision, ranks.size, least_free_memory(ranks))
+    # Validate the user's DeepSpeed configuration before anything is written.
+    config = deepspeed_config(settings.train, settings.optimizer.clip, precision, ranks.size, rows_for(flash))
+    if config.remark:
+        ranks.say(config.remark)
     began = time.perf_counter()
     checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock, importer))
     if checkpoint and checkpoint.step == settings.train.steps:
@@ -47,7 +48,7 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
 
     with torch.device("meta"):  # `restore` supplies the weights
         model = new_model(settings, mixture.vocabulary.size)
-    engine = new_engine(model.to_empty(device=ranks.device), settings, precision, ranks, size(flash))
+    engine = new_engine(model.to_empty(device=ranks.device), settings, precision, ranks, rows_for(flash))
     progress = restore(engine, checkpoint)
     if ranks.nodes > 1:
         ranks.say(f"Network   {measure_network(ranks).report}")
@@ -56,12 +57,12 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
         phase: Rows(mixture, "train", data.at_length(phase.seq_len), settings.run.seed)
         for phase in settings.schedules.phases
     }
-    rehearse(engine, phase_rows, flash, size)
+    rehearse(engine, phase_rows, flash, rows_for)
     evaluator = Evaluator(engine, losses_of(settings), mixture, settings.eval.rows, data.pair_task)
     saver = Saver(run, settings.checkpoint, lock, Record.at_step_0(settings, mixture, precision, ranks.size))
     job = Job(settings, engine, phase_rows, evaluator, saver, lock)
     if ranks.is_leader:
-        _introduce(job, mixture, progress, time.perf_counter() - began)
+        _print_summary(job, mixture, progress, time.perf_counter() - began)
     while True:
         rollbacks = ranks.from_leader(lambda: read_rollbacks(run.rollbacks))
         outcome = train(job, progress, rollbacks)
@@ -70,18 +71,16 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
         progress = restore(engine, ranks.from_leader(partial(roll_back, settings, outcome, lock)))
 
 
-def _introduce(job: Job, mixture: Mixture, start: Progress, seconds: float) -> None:
+def _print_summary(job: Job, mixture: Mixture, start: Progress, seconds: float) -> None:
     settings, model, engine, ranks = job.settings, job.settings.model, job.engine, job.engine.ranks
     epochs, training = [0.0] * len(mixture.corpora), ""
-    step, unread = (
-        start.step,
-        max(0, settings.schedules.rows_through(start.step) - start.next_row),
-    )  # as in a branch on new text
+    # A branch on a new corpus starts at row 0, so the steps before the branch do not count towards its epochs.
+    step, unread = start.step, max(0, settings.schedules.rows_through(start.step) - start.next_row)
     for phase in settings.schedules.phases:
         rows = settings.schedules.phase_rows(phase, settings.train.steps)
         read, unread = max(0, rows - unread), max(0, unread - rows)
         epoch_rows = job.phase_rows[phase].epoch_rows
-        epochs = [so_far + read / max(1, once) for so_far, once in zip(epochs, epoch_rows, strict=True)]
+        epochs = [so_far + read / max(1, per_epoch) for so_far, per_epoch in zip(epochs, epoch_rows, strict=True)]
         training += (
             f"{'Then' if training else 'Training':<10}{len(phase.steps):,} steps of "
             f"{phase.global_batch:,} x {phase.seq_len}: {abbreviated(rows * phase.seq_len)} tokens\n"
@@ -89,8 +88,8 @@ def _introduce(job: Job, mixture: Mixture, start: Progress, seconds: float) -> N
     corpora = "".join(
         f"Corpus    {corpus.path}, {abbreviated(corpus.manifest.count_tokens('train'))} tokens, "
         f"unigram entropy {corpus.manifest.unigram_entropy:.2f}; {seen:,.2f} epochs"
-        f"{f' as {float(share):.1%} of the rows' if share < 1 else ''}\n"
-        for corpus, share, seen in zip(mixture.corpora, mixture.fractions, epochs, strict=True)
+        f"{f' as {float(fraction):.1%} of the rows' if fraction < 1 else ''}\n"
+        for corpus, fraction, seen in zip(mixture.corpora, mixture.fractions, epochs, strict=True)
     )
     say(
         f"Model     {model.arch}, {model.layers} layers of {model.hidden}, "

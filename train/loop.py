@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop. A row is a packed sequence: several texts that together fill the sequence length."""
 
 import math
 from contextlib import closing
@@ -11,7 +11,7 @@ from ..data.stream.loader import StepStream, load, shard_of
 from ..data.stream.rows import Rows
 from .checkpoint.progress import Progress, Rollback, rows_of_step
 from .checkpoint.run_dir import RunDir
-from .divergence import Diverged, advance, diagnose
+from .divergence import Diverged, diagnose, next_progress
 from .engine.engine import Engine
 from .evaluation import Evaluator
 from .metrics.monitor import Monitor
@@ -60,10 +60,8 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
             update, sums = engine.update(step, tokens=batch.lengths.sum(), **votes, **own_losses)
             watchdog.beat()
 
-            phase, loss = schedules.phase_at(step), sums["loss"]
-            progress = advance(
-                progress, settings.divergence, phase, loss, update, int(sums["tokens"]), rows_of(step).stop
-            )
+            phase, loss, tokens = schedules.phase_at(step), sums["loss"], int(sums["tokens"])
+            progress = next_progress(progress, settings.divergence, phase, loss, update, tokens, rows_of(step).stop)
             monitor.step(progress, {name: sums[name] for name in own_losses}, update)
             if progress.bad_steps >= settings.divergence.patience or (step == steps[-1] and not math.isfinite(loss)):
                 tokenizer = job.evaluator.mixture.first.tokenizer()

@@ -14,21 +14,21 @@ from .settings import CheckpointSettings
 
 
 class Saver:
-    def __init__(self, run: RunDir, settings: CheckpointSettings, lock: DirectoryLock, constant: Record) -> None:
-        """`constant` holds the facts that all checkpoints of this job have in common."""
-        self._run, self._settings, self._lock, self._constant = run, settings, lock, constant
+    def __init__(self, run: RunDir, settings: CheckpointSettings, lock: DirectoryLock, template: Record) -> None:
+        """`template` holds the fields that are the same in all checkpoints of this job."""
+        self._run, self._settings, self._lock, self._template = run, settings, lock, template
         self._saved_at = time.monotonic()
 
     def is_overdue(self) -> bool:
         return 0 < self._settings.minutes * 60 <= time.monotonic() - self._saved_at
 
     def is_due(self, progress: Progress, overdue: bool) -> bool:
-        # Routine saves wait until the steps are good again, or they would push the healthy checkpoints out.
+        # Routine saves pause during bad steps, or they would cause the healthy checkpoints to be pruned.
         routine = (overdue or falls_on(progress.step, self._settings.every)) and not progress.bad_steps
         return routine or falls_on(progress.step, self._settings.keep_every)
 
     def save(self, engine: Engine, progress: Progress) -> None:
-        record = self._constant.model_copy(update={"progress": progress, "loss_scaler": engine.zero.scaler_state()})
+        record = self._template.model_copy(update={"progress": progress, "loss_scaler": engine.zero.scaler_state()})
         parts = gather_parts(engine)
 
         def write() -> None:

@@ -10,7 +10,7 @@ RAMP_STAGES = 8
 
 
 class ScheduleSettings(BaseModel, extra="forbid", frozen=True):
-    """The shape of the learning rate. Lengths are fractions of train.steps, and `final` is one of optimizer.lr."""
+    """The learning rate schedule. `warmup` and `decay` are fractions of train.steps, and `final` of optimizer.lr."""
 
     kind: Literal["linear", "cosine", "constant_then_decay"] = "linear"
     warmup: float = Field(0.06, ge=0, le=1)
@@ -23,10 +23,10 @@ class Phase(NamedTuple):
     steps: range
     seq_len: int
     global_batch: int
-    lr: float | None  # None goes on with the schedule of the phase before
+    lr: float | None  # the peak learning rate; None continues the schedule of the previous phase
 
     def setting(self, key: Literal["seq_len", "global_batch"]) -> str:
-        """The key with its value, as the user would set it."""
+        """Format the setting as the user would type it, such as "phase2.seq_len=512"."""
         section = f"phase{self.number}" if self.number > 1 else "data" if key == "seq_len" else "train"
         return f"{section}.{key}={getattr(self, key)}"
 
@@ -68,7 +68,7 @@ class Schedules:
         return next((phase for phase in self.phases if step < phase.steps.stop), self.phases[-1])
 
     def micro_batch_at(self, seq_len: int, micro_batch: int) -> int:
-        """`micro_batch` counts rows of the first phase. Longer rows are taken fewer at a time, for as many tokens."""
+        """Scale `micro_batch` (rows of the first phase) down for longer rows, to keep the number of tokens."""
         return max(1, micro_batch * self.phases[0].seq_len // max(seq_len, self.phases[0].seq_len))
 
     def rows_through(self, step: int) -> int:
@@ -79,12 +79,12 @@ class Schedules:
         return sum(self.phase_rows(phase, step) * phase.seq_len for phase in self.phases)
 
     def phase_rows(self, phase: Phase, step: int) -> int:
-        """Count a phase's rows up to `step`. The first phase may climb from `first_batch` in equal stages."""
+        """Count a phase's rows up to `step`. The first phase may ramp its batch up from `first_batch` in stages."""
         steps = len(phase.steps[: max(0, step + 1 - phase.steps.start)])
-        lacking = phase.global_batch - self.first_batch if self.first_batch and phase.number == 1 else 0
+        growth = phase.global_batch - self.first_batch if self.first_batch and phase.number == 1 else 0
         rows = steps * phase.global_batch
         for stage in range(RAMP_STAGES):
-            rise = lacking * (stage + 1) // RAMP_STAGES - lacking * stage // RAMP_STAGES
+            rise = growth * (stage + 1) // RAMP_STAGES - growth * stage // RAMP_STAGES
             rows -= rise * min(steps, int(self.batch_ramp * self.steps * (stage + 1) / RAMP_STAGES))
         return rows
 

@@ -1,4 +1,4 @@
-"""The doctor's test of the engine on this installation, on the ranks of the job."""
+"""The engine test that `bertforge doctor` runs on the ranks of a job."""
 
 import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad
@@ -18,9 +18,9 @@ _SMALL = {"layers": 2, "hidden": 64, "heads": 2, "intermediate": 64, "max_positi
 
 
 def engine_error(settings: Settings, precision: Precision, ranks: Ranks) -> float:
-    """The largest relative error in a small step, on any rank, against plain fp32 PyTorch on one CPU.
+    """Run one step of a small model, and return the largest relative error of any rank against fp32 PyTorch on a CPU.
 
-    It covers each tensor's gradient after the exchange, their norm, and the new weights that every rank gets back.
+    This checks each tensor's gradient after the exchange, the gradient norm, and the updated weights on every rank.
     """
     small = settings.model.model_copy(update=_SMALL)
     train = settings.train.model_copy(update={"deepspeed_config": None, "steps": 1})
@@ -30,7 +30,7 @@ def engine_error(settings: Settings, precision: Precision, ranks: Ranks) -> floa
     engine = new_engine(new_model(settings, _VOCAB), settings, precision, ranks, micro_batch=2)
     engine.zero.restore_scaler({"cur_scale": 256.0})  # low enough not to overflow; only fp16 has a scale
 
-    rows = 3 * ranks.size + 1  # so that the shares differ
+    rows = 3 * ranks.size + 1  # so that the ranks get shards of different sizes
     tokens = torch.randint(_VOCAB, (rows, _LENGTH + _TARGETS), generator=torch.Generator().manual_seed(0))
     batch = Batch.of_whole_rows(tokens[:, :_LENGTH], tokens[:, _LENGTH:])
     engine.accumulate(Batch(*(field[shard_of(range(rows), ranks.rank, ranks.size)] for field in batch)), step=1)
@@ -46,6 +46,6 @@ def engine_error(settings: Settings, precision: Precision, ranks: Ranks) -> floa
     update, _ = engine.update(1)
     errors.append((update.grad_norm / torch.nn.utils.get_total_norm(expected.values()) - 1).abs())
     engine.exchange.finish()
-    # A step moves the weights too little for a tolerance, so a copy that is not exact counts as wholly wrong.
+    # One step changes the weights too little for a tolerance, so any difference from the master weights counts as 100%.
     errors += [(weight != safe_get_full_fp32_param(weight).to(weight.dtype)).any().float().cpu() for weight in expected]
     return float(torch.tensor(ranks.gather(float(torch.stack(errors).max()))).max())

@@ -1,4 +1,4 @@
-"""All settings of a run. Those of the model and the data belong to their packages."""
+"""The settings of a pretraining run. The `model` and `data` sections are defined in their own packages."""
 
 from bisect import bisect_left
 from pathlib import Path
@@ -40,7 +40,7 @@ class TrainSettings(BaseModel, extra="forbid", frozen=True):
         return {"true": "full", "false": "none"}.get(str(value).lower(), value)
 
     @model_validator(mode="after")
-    def _the_batch_grows(self) -> Self:
+    def _check_batch_ramp(self) -> Self:
         if self.first_batch and self.first_batch > self.global_batch:
             raise ValueError(
                 f"train.first_batch={self.first_batch} is above train.global_batch={self.global_batch}. "
@@ -62,7 +62,7 @@ class OptimizerSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fa
 
 
 class PhaseSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
-    """A later part of the run. With no share of train.steps there is none."""
+    """An optional later phase of the run. `share` is its fraction of train.steps, and 0 turns the phase off."""
 
     share: float = Field(0.0, ge=0, lt=1)
     seq_len: int | None = Field(None, ge=8)
@@ -107,7 +107,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     log: LogSettings = LogSettings()
 
     @model_validator(mode="after")
-    def _rows_fit_the_positions(self) -> Self:
+    def _check_phases(self) -> Self:
         if self.phase2.share + self.phase3.share >= 1:
             raise ValueError("phase2.share and phase3.share leave no steps for the first phase. Lower them")
         for phase in self.schedules.phases:
@@ -119,13 +119,13 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         return self
 
     @model_validator(mode="after")
-    def _there_is_work(self) -> Self:
+    def _check_steps(self) -> Self:
         if not self.train.steps and not self.model.init_from:
             raise ValueError("train.steps=0 only converts a model. Raise it, or name one with model.init_from")
         return self
 
     @model_validator(mode="after")
-    def _pairs_have_a_head(self) -> Self:
+    def _check_pair_task(self) -> Self:
         if self.data.pair_task != "none" and not (self.model.has_pair_head and self.model.segments > 1):
             raise ValueError(
                 f"This model.arch={self.model.arch} has no segments and no head for "
@@ -139,7 +139,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         return self._schedules_over(self.train.steps)
 
     def steps_for(self, tokens: int) -> int:
-        """Find the smallest train.steps with which the run sees so many tokens."""
+        """Return the smallest train.steps with which the run sees at least `tokens` tokens."""
         return bisect_left(
             range(tokens + 1), tokens, key=lambda steps: self._schedules_over(steps).tokens_through(steps)
         )
@@ -153,8 +153,8 @@ class Settings(BaseModel, extra="forbid", frozen=True):
             if steps := range(ends[index] + 1, ends[index + 1] + 1):
                 before = phases[-1]
                 seq_len = given.seq_len or before.seq_len
-                as_many_tokens = max(1, before.global_batch * before.seq_len // seq_len)
-                phases.append(Phase(index + 2, steps, seq_len, given.global_batch or as_many_tokens, given.lr))
+                same_tokens_batch = max(1, before.global_batch * before.seq_len // seq_len)
+                phases.append(Phase(index + 2, steps, seq_len, given.global_batch or same_tokens_batch, given.lr))
         mask_rates = data.mask_rate, data.final_mask_rate
         return Schedules(total, tuple(phases), self.schedule, *mask_rates, train.first_batch, train.batch_ramp)
 

@@ -1,7 +1,7 @@
-"""as_one_rank.py RANKS STEPS REPORT COMMAND...: a bertforge command, with the stand-in device preloaded.
+"""as_one_rank.py RANKS STEPS REPORT COMMAND...: run a bertforge command with the stand-in device preloaded.
 
-It is rank 0 of RANKS, eight to a node, and the others say what it says. REPORT gets, as JSON, the device's events in
-each step and in all, the allocator's peak, and the compiler's counts. Unless STEPS is 0, it leaves after that many.
+The process is rank 0 of RANKS, eight per node, and the other ranks echo its values. REPORT receives JSON: the device's
+events per step and in total, the peak memory, and the compiler's counters. Unless STEPS is 0, it exits after that many.
 """
 
 import ctypes
@@ -56,12 +56,12 @@ def watch_the_steps():
 
     def watched(engine, batch, step):
         events, counters = take_events(), torch._dynamo.utils.counters
-        if report["graphs"]:  # what has happened since the step before began
+        if report["graphs"]:  # these are the events of the previous step
             report["steps"].append(events)
         else:
             report["first_peak"] = torch.cuda.max_memory_allocated()
             torch.cuda.reset_peak_memory_stats()
-            # The product would run a shape that it had not rehearsed without the compiler, and so hide it.
+            # bertforge would run an unrehearsed shape in eager mode, which would hide it from the test.
             torch.compiler.set_stance("fail_on_recompile")
         report["graphs"].append(counters["stats"]["unique_graphs"])
         report.update(graph_breaks=list(counters["graph_break"]), micro_batch=engine.micro_batch)

@@ -132,7 +132,7 @@ int entry_point(const char* name, void** function, int* status) {
 // A function declares only the leading arguments that it reads.
 extern "C" {
 
-// Lines of "count event" since the last call.
+// Return a "count event" line for each event since the last call.
 const char* take_counts() {
     static std::string lines;
     Locked lock;
@@ -198,7 +198,7 @@ const char* cudaGetErrorString(int error) {
 const char* cudaGetErrorName(int error) { return cudaGetErrorString(error); }
 int cuGetErrorString(int error, const char** text) { return answer(text, cudaGetErrorString(error)); }
 
-// Memory. The device's is address space without access, so host code that touches it crashes, as it really would.
+// Memory. Device memory is inaccessible address space, so host code that touches it crashes, as on a real GPU.
 int cudaMemGetInfo(size_t* free, size_t* total) {
     return answer(free, kTotalMemory - state().used) | answer(total, kTotalMemory);
 }

@@ -1,4 +1,4 @@
-"""Build the stand-in device for this environment's torch, and run bertforge commands on it."""
+"""Build the stand-in device (a fake GPU, see stand_in.cpp) for the installed torch, and run bertforge on it."""
 
 import json
 import os
@@ -45,7 +45,7 @@ class StandIn:
         (folder / "libcuda.so").symlink_to("libcuda.so.1")
 
     def command(self, *arguments, ranks=1, steps=0, report=os.devnull):
-        """Of bertforge as rank 0 of `ranks`, which leaves after `steps` steps unless that is 0."""
+        """Return the command that runs bertforge as rank 0 of `ranks`, for `steps` steps (0 means all)."""
         variables = {
             "LD_PRELOAD": self.folder / "libcuda.so.1",
             "LD_LIBRARY_PATH": self.folder,
@@ -53,7 +53,7 @@ class StandIn:
             "TRITON_CACHE_DIR": self.caches / "triton",
             "TORCHINDUCTOR_CACHE_DIR": self.caches / "inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": 1,
-            "TORCH_NCCL_RANKS_PER_ROOT": ranks,  # or NCCL's start would wait for other ranks
+            "TORCH_NCCL_RANKS_PER_ROOT": ranks,  # otherwise NCCL's start-up would wait for the other ranks
             "DS_ACCELERATOR": "cuda",
             "HF_HUB_OFFLINE": 1,
         }
@@ -70,7 +70,7 @@ class StandIn:
 
 
 def _functions_in_use():
-    """Those that torch imports from NVIDIA's libraries, and the driver's, which Triton looks up by name."""
+    """Return the functions that torch imports from NVIDIA's libraries, and the driver's, which Triton looks up."""
     libraries = [PACKAGES / f"torch/lib/lib{name}.so" for name in ("torch_cuda", "c10_cuda", "torch_python")]
     libraries.append(PACKAGES / "torch/lib/libcaffe2_nvrtc.so")
     imported = subprocess.check_output(["nm", "--dynamic", "--undefined-only", *libraries], text=True)

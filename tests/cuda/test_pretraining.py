@@ -32,7 +32,7 @@ def pretrain(device, *arguments, **options):
 
 
 def assert_fast_and_settled(device, output, report):
-    """The intended kernels in every step, and nothing for the compiler to do after the start."""
+    """Check that every step uses the intended kernels, and that nothing is compiled after start-up."""
     ours, other = ("flash_(fwd|bwd)", "fmha_cutlass") if device.capability >= 80 else ("fmha_cutlass", "flash_")
     assert "fall back" not in output and "not compiled" not in output, output
     assert all(count(step, ours) and count(step, "triton") and not count(step, other) for step in report["steps"])
@@ -75,7 +75,7 @@ def test_large(stand_in, corpus_of_bert_size, tmp_path, ranks):
 def test_a_run_with_its_evaluations_and_saves(stand_in, capability, corpus, tmp_path, changes):
     device = stand_in(capability)
     changes = f"{SHAPE} train.global_batch=256 train.micro_batch=16 checkpoint.every=4 {changes}"
-    # It leaves before the export, which rightly refuses weights that are all zero.
+    # The run exits before the export, which would rightly refuse weights that are all zero.
     output, report = pretrain(device, "tiny", *small_overrides(corpus, tmp_path, changes), ranks=16, steps=11)
     assert_fast_and_settled(device, output, report)
     assert list(checkpoints(tmp_path)) == [4, 8]

@@ -1,4 +1,4 @@
-"""What a finished run leaves, and the commands that read it."""
+"""The export and the logs of a finished run, and the commands that read them."""
 
 import json
 import shutil
@@ -24,15 +24,14 @@ def runs(tmp_path_factory, corpus):
 
 
 @pytest.mark.parametrize("arch", ["bert", "preln", "modern"])
-def test_the_export_opens_in_stock_transformers_and_scores_as_in_training(runs, corpus, cli, arch):
+def test_the_export_opens_in_transformers_and_scores_as_in_training(runs, corpus, cli, arch):
     export = runs / arch / "export"
     guess = pipeline("fill-mask", model=str(export))("Return the [MASK] of a list.")[0]
     assert not AutoModel.from_pretrained(export, output_loading_info=True)[1]["missing_keys"]
     assert (export / "model.safetensors").stat().st_mode == (export / "config.json").stat().st_mode
     for model in (export, runs / arch):
-        assert (
-            f"{guess['token_str']} {guess['score']:.1%}" in cli("fill-mask", model, "Return the [MASK] of a list.")[1]
-        )
+        output = cli("fill-mask", model, "Return the [MASK] of a list.")[1]
+        assert f"{guess['token_str']} {guess['score']:.1%}" in output
         scores = json.loads(cli("evaluate", model, "--data", corpus.path, "--rows", 10, "--json")[1])
         assert scores["mlm_loss"] == pytest.approx(metrics(runs / arch, "eval_loss")[12], abs=0.01)
 
@@ -50,7 +49,7 @@ def test_the_model_card(runs):
     assert f"{metrics(runs / 'bert', 'eval_loss')[12]:.4f}" in card and "pooler" in card and str(runs) not in card
 
 
-def test_what_a_watcher_sees(runs):
+def test_console_output_and_tensorboard_curves(runs):
     run, output = runs / "modern", (runs / "modern.log").read_text()
     for expected in ("modern, 2 layers of 32", "parameters", "bf16", "2.7k tokens", "epochs", "step 12/12  loss"):
         assert expected in output
@@ -68,11 +67,8 @@ def test_what_a_watcher_sees(runs):
 def test_export_command_and_evaluation_of_a_text_file(tmp_path, runs, cli, text_file):
     assert cli("export", runs / "bert", "--out", tmp_path / "model")[0] == 0
     assert "already exists" in cli("export", runs / "modern", "--out", tmp_path / "model")[1]
-    assert (
-        4
-        < json.loads(cli("evaluate", tmp_path / "model", "--data", text_file, "--rows", 50, "--json")[1])["mlm_loss"]
-        < 6
-    )
+    scores = json.loads(cli("evaluate", tmp_path / "model", "--data", text_file, "--rows", 50, "--json")[1])
+    assert 4 < scores["mlm_loss"] < 6
 
 
 def test_an_export_with_other_outputs_is_not_kept(tmp_path, runs, cli, monkeypatch):
@@ -82,12 +78,12 @@ def test_an_export_with_other_outputs_is_not_kept(tmp_path, runs, cli, monkeypat
 
 
 def test_an_export_with_other_token_ids_is_not_kept(tmp_path, runs, cli, monkeypatch):
-    def forgetful(run, record):
+    def lowercasing(run, record):
         tokenizer = models.tokenizer_of(run, record)
         tokenizer.do_lower_case = tokenizer.init_kwargs["do_lower_case"] = True
         return tokenizer
 
-    monkeypatch.setattr("bertforge.hub.export.tokenizer_of", forgetful)
+    monkeypatch.setattr("bertforge.hub.export.tokenizer_of", lowercasing)
     status, output = cli("export", runs / "bert", "--out", tmp_path / "model")
     assert status == 1 and "other token ids" in output and not any(tmp_path.iterdir())
 

@@ -1,4 +1,4 @@
-"""model.init_from, against stock transformers."""
+"""model.init_from, compared with the `transformers` classes."""
 
 import json
 import shutil
@@ -31,7 +31,7 @@ SHORT = (
 
 
 def save_random(folder, tokenizer, name="BertForPreTraining", **changes):
-    """Made by transformers alone."""
+    """Save a random model that is built by `transformers` alone."""
     torch.manual_seed(0)
     kind = getattr(transformers, name)
     config = {"vocab_size": 500, "hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
@@ -64,16 +64,16 @@ def assert_round_trip(source, corpus, run_dir, texts):
     settings = continued(source, corpus, run_dir, "train.steps=0")
     ours = PretrainingModel(settings.model, corpus.manifest.tokenizer.size).eval()
     ours.load_state_dict(import_source(settings, Mixture.of(corpus))[0])
-    stock, tokenizer = AutoModelForMaskedLM.from_pretrained(source), load_tokenizer(str(source))
+    hf_model, tokenizer = AutoModelForMaskedLM.from_pretrained(source), load_tokenizer(str(source))
     sequences = [torch.tensor(tokenizer(text)["input_ids"][:150]) for text in texts]
-    assert len(sequences[0]) == 150  # beyond the reach of local attention
+    assert len(sequences[0]) == 150  # longer than the local attention window
     states = []
     for module in (ours.encoder.embeddings, *ours.encoder.layers[:-1], ours.encoder):
         module.register_forward_hook(lambda module, inputs, output: states.append(output))
     with torch.no_grad():
         positions = torch.cat([torch.arange(len(sequence)) for sequence in sequences])
         logits = ours.token_logits(ours.encoder(torch.cat(sequences)[None], positions[None]))[..., : ours.vocab_size]
-        alone = [stock(sequence[None], output_hidden_states=True) for sequence in sequences]
+        alone = [hf_model(sequence[None], output_hidden_states=True) for sequence in sequences]
     layers = zip(*((*output.hidden_states, output.logits) for output in alone), strict=True)
     for packed, parts in zip((*states, logits), layers, strict=True):
         expected = torch.cat(parts, dim=1)
@@ -87,13 +87,13 @@ def assert_round_trip(source, corpus, run_dir, texts):
         {name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor for name, tensor in tensors.items()}
         for tensors in (before, after)
     )
-    before.pop("roberta.embeddings.position_ids", None)  # a constant, and no weight
+    before.pop("roberta.embeddings.position_ids", None)  # a constant buffer, not a weight
     torch.testing.assert_close(after, before, rtol=0, atol=0)
-    assert AutoConfig.from_pretrained(run_dir / "export").model_type == stock.config.model_type
+    assert AutoConfig.from_pretrained(run_dir / "export").model_type == hf_model.config.model_type
 
 
 @pytest.mark.parametrize("name", CLASSES.split())
-def test_a_random_twin_matches_in_each_layer_and_comes_back_identical(tmp_path, tokenizer, corpus, documents, name):
+def test_a_random_model_matches_in_each_layer_and_exports_unchanged(tmp_path, tokenizer, corpus, documents, name):
     source = save_random(tmp_path / "source", tokenizer, name)
     assert_round_trip(source, corpus, tmp_path / "run", [" ".join(documents[:9]), "Return a list."])
     assert json.loads((tmp_path / "run/export/config.json").read_text())["architectures"] == [name]
@@ -109,7 +109,7 @@ def test_a_random_twin_matches_in_each_layer_and_comes_back_identical(tmp_path, 
         "answerdotai/ModernBERT-base",
     ],
 )
-def test_a_public_model_matches_in_each_layer_and_comes_back_identical(tmp_path, documents, name):
+def test_a_public_model_matches_in_each_layer_and_exports_unchanged(tmp_path, documents, name):
     corpus = prepare(tmp_path / "text", documents[:20], load_tokenizer(name))
     assert_round_trip(name, corpus, tmp_path / "run", [" ".join(documents[:9]), "北京是中国的首都。"])
     shutil.rmtree(tmp_path)
@@ -123,9 +123,9 @@ def source(tmp_path_factory, tokenizer):
 def test_a_run_starts_at_its_sources_loss_and_resumes_without_it(tmp_path, corpus, source, cli):
     copy = shutil.copytree(source, tmp_path / "source")
     train(continued(copy, corpus, tmp_path / "whole", "optimizer.lr=0.02"), ranks=2)
-    stock = json.loads(cli("evaluate", copy, "--data", corpus.path, "--seq-len", 32, "--rows", 10, "--json")[1])
+    evaluated = json.loads(cli("evaluate", copy, "--data", corpus.path, "--seq-len", 32, "--rows", 10, "--json")[1])
     scores = metrics(tmp_path / "whole", "eval_loss")
-    assert scores[0] == pytest.approx(stock["mlm_loss"], abs=1e-4) and scores[6] < scores[0]
+    assert scores[0] == pytest.approx(evaluated["mlm_loss"], abs=1e-4) and scores[6] < scores[0]
 
     settings = partial(continued, copy, corpus, tmp_path / "killed", "optimizer.lr=0.02")
     assert attempt(settings(), 2, [signal_at(2, signal.SIGKILL)]).status
@@ -150,9 +150,9 @@ def test_missing_heads_and_spare_embeddings_are_announced(tmp_path, tokenizer, c
     assert torch.equal(
         weights[TOKENS][:500], load_file(tmp_path / "model.safetensors")["embeddings.word_embeddings.weight"][:500]
     )
-    told = " ".join(remarks)
-    assert "no masked-token head" in told and "no next-sentence head" in told and "12 embeddings" in told
-    assert "pooler" not in told
+    notes = " ".join(remarks)
+    assert "no masked-token head" in notes and "no next-sentence head" in notes and "12 embeddings" in notes
+    assert "pooler" not in notes
 
 
 @pytest.mark.parametrize(
@@ -217,20 +217,16 @@ def test_the_continue_recipe(corpus, source):
     assert load_settings("large", [f"model.init_from={source}"]).model.layers == 4
 
 
-def test_new_terms_start_from_their_pieces_and_export(tmp_path, tokenizer, source, documents):
+def test_added_tokens_start_from_their_pieces_and_export(tmp_path, tokenizer, source, documents):
     corpus = prepare(tmp_path, documents[:50], with_added_tokens(tokenizer, ["dictionary view", "coroutines"])[0])
-    (plain, _), (grown, _) = (
-        imported(source, prepare(tmp_path / "plain", documents[:5], tokenizer)),
-        imported(source, corpus),
-    )
+    plain, _ = imported(source, prepare(tmp_path / "plain", documents[:5], tokenizer))
+    grown, _ = imported(source, corpus)
     for name in (TOKENS, OUTPUT_BIAS):
         assert torch.equal(grown[name][:500], plain[name][:500])
         torch.testing.assert_close(grown[name][501], plain[name][tokenizer("coroutines").input_ids[1:-1]].mean(dim=0))
     train(continued(source, corpus, tmp_path / "run"))
-    assert AutoTokenizer.from_pretrained(tmp_path / "run/export")("dictionary view, coroutines").input_ids[1::2] == [
-        500,
-        501,
-    ]
+    exported = AutoTokenizer.from_pretrained(tmp_path / "run/export")
+    assert exported("dictionary view, coroutines").input_ids[1::2] == [500, 501]
 
 
 @pytest.mark.parametrize(("name", "offset"), [("BertForPreTraining", 0), ("RobertaForMaskedLM", 1)])
@@ -239,14 +235,14 @@ def test_learned_positions_grow(tmp_path, tokenizer, corpus, name, offset):
     old = imported(source, corpus)[0][POSITIONS][offset:]
     first, second, third = imported(source, corpus, "data.seq_len=400")[0][POSITIONS][offset:].split(160)
     assert torch.equal(first, old) and len(third) == 80 and not torch.allclose(third, old[:80], atol=0.01)
-    torch.testing.assert_close(second, 2 * old.mean(dim=0) - old)  # turned by half a circle
+    torch.testing.assert_close(second, 2 * old.mean(dim=0) - old)  # the phases are shifted by 180 degrees
     stretched = imported(source, corpus, "model.max_positions=319 model.extension=interpolate")[0][POSITIONS][offset:]
     torch.testing.assert_close((stretched[::2], stretched[1::2]), (old, (old[:-1] + old[1:]) / 2))
 
     train(continued(source, corpus, tmp_path / "run", "data.seq_len=400 train.steps=1"))
     assert AutoTokenizer.from_pretrained(tmp_path / "run/export").model_max_length == 400
-    stock = AutoModelForMaskedLM.from_pretrained(tmp_path / "run/export")
-    assert stock(torch.full((1, 400), 7)).logits.isfinite().all()
+    hf_model = AutoModelForMaskedLM.from_pretrained(tmp_path / "run/export")
+    assert hf_model(torch.full((1, 400), 7)).logits.isfinite().all()
 
 
 def test_positions_extended_in_stages_hold_no_copies():

@@ -19,7 +19,7 @@ def compile_in(cache, compiler, ranks):
 def test_a_compiled_run_learns_what_an_eager_one_does(tmp_path, corpus, unavailable):
     if not shutil.which("g++"):
         unavailable("torch.compile needs g++")
-    # The mask rate makes two shapes, and seven rows in fours need padding.
+    # The changing mask rate gives two shapes, and seven rows in micro-batches of four need padding.
     changes = "model.layers=1 data.final_mask_rate=0.2 train.gradient_checkpointing=selective"
     train(small(corpus, tmp_path / "eager", changes))
     cache = tmp_path / "cache"
@@ -31,7 +31,7 @@ def test_a_compiled_run_learns_what_an_eager_one_does(tmp_path, corpus, unavaila
         assert metrics(tmp_path / "run", field) == pytest.approx(metrics(tmp_path / "eager", field), abs=1e-4)
 
 
-def test_without_a_compiler_it_says_so_and_trains_all_the_same(tmp_path, corpus, reference):
+def test_without_a_compiler_the_run_reports_it_and_still_trains(tmp_path, corpus, reference):
     no_compiler = partial(compile_in, tmp_path / "cache", "no-such-compiler")
     output = train(small(corpus, tmp_path / "run", "train.compile=true"), faults=[no_compiler])
     assert output.count("All ranks fall back") == 1 and "C++ compiler" in output and "Traceback" not in output

@@ -1,4 +1,4 @@
-"""Kills, full disks, damaged files and rival jobs."""
+"""Kills, full disks, damaged files and competing jobs."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def stopped_once(tmp_path_factory, corpus):
 
 @pytest.fixture
 def stopped(tmp_path, stopped_once):
-    """With checkpoints of steps 3, 6 and 7."""
+    """A stopped run with checkpoints at steps 3, 6 and 7."""
     return shutil.copytree(stopped_once, tmp_path / "run")
 
 
@@ -51,10 +51,8 @@ def die_after(owner, name):
 
 
 def die_in_the_next_save(moment):
-    owner, name = {"writing": (checkpoint, "save_file"), "renamed": (files, "_publish"), "pruning": (os, "unlink")}[
-        moment
-    ]
-    die_after(owner, name)
+    functions = {"writing": (checkpoint, "save_file"), "renamed": (files, "_publish"), "pruning": (os, "unlink")}
+    die_after(*functions[moment])
 
 
 @pytest.mark.parametrize(("moment", "resumes_after"), [("writing", 7), ("renamed", 9), ("pruning", 9)])
@@ -100,7 +98,7 @@ def edit_the_step(path):
     path.write_text(path.read_text().replace('"step": 7', '"step": 8'))
 
 
-HARMS = [
+CORRUPTIONS = [
     ("weights.safetensors", truncate),
     ("exp_avg_sq.safetensors", flip_a_byte),
     ("exp_avg.safetensors", os.unlink),
@@ -110,19 +108,19 @@ HARMS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "harm"), HARMS)
-def test_damage_is_detected(stopped, cli, name, harm):
-    harm(checkpoints(stopped)[7].path / name)
+@pytest.mark.parametrize(("name", "corrupt"), CORRUPTIONS)
+def test_damage_is_detected(stopped, cli, name, corrupt):
+    corrupt(checkpoints(stopped)[7].path / name)
     assert name in checkpoints(stopped)[7].damage()
     facts = json.loads(cli("inspect", stopped, "--json")[1])
     assert (facts["state"], facts["step"], facts["damaged_checkpoints"]) == ("stopped", 6, [7])
 
 
-def test_damaged_checkpoints_are_reported_set_aside_and_passed_over(stopped, corpus, reference):
+def test_damaged_checkpoints_are_reported_set_aside_and_skipped(stopped, corpus, reference):
     truncate(checkpoints(stopped)[7].path / "weights.safetensors")
     flip_a_byte(checkpoints(stopped)[6].path / "exp_avg.safetensors")
     for log in (stopped / "metrics.jsonl", *(stopped / "tensorboard").iterdir()):
-        log.write_bytes(log.read_bytes()[:-7])  # torn, as by a power cut
+        log.write_bytes(log.read_bytes()[:-7])  # cut off, as by a power failure
     output = train(small(corpus, stopped, "checkpoint.every=3"))
     assert output.count("is damaged") == 2 and "resuming after step 3" in output
     assert len(list(stopped.glob("checkpoints/damaged-*/weights.safetensors"))) == 2
@@ -144,7 +142,7 @@ def test_a_run_that_never_saved_says_that_it_starts_again(tmp_path, corpus, refe
     assert_identical_runs(reference, tmp_path)
 
 
-def test_a_newer_format_is_refused_and_not_passed_over(stopped, corpus):
+def test_a_newer_format_is_refused_and_not_skipped(stopped, corpus):
     (checkpoints(stopped)[7].path / "checkpoint.json").write_text('{"format_version": 2}')
     assert "format 2" in refused(small(corpus, stopped))
     assert list(checkpoints(stopped)) == [3, 6, 7]
@@ -160,7 +158,7 @@ def test_a_second_live_job_is_refused(stopped, corpus, cli):
     assert json.loads(cli("inspect", stopped, "--json")[1])["state"] == "finished"
 
 
-def test_a_job_on_another_machine_holds_the_run_only_while_it_beats(tmp_path, monkeypatch):
+def test_a_job_on_another_machine_holds_the_run_only_while_its_heartbeat_lasts(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
     monkeypatch.setattr(lock, "PATIENCE_SECONDS", 2)
     monkeypatch.setattr(lock, "_machine", lambda: os.urandom(4).hex())
@@ -168,7 +166,7 @@ def test_a_job_on_another_machine_holds_the_run_only_while_it_beats(tmp_path, mo
     first.acquire()
     with pytest.raises(UserError, match="in use"):
         second.acquire()
-    first._closing.set()  # it falls silent without letting go
+    first._closing.set()  # the heartbeat stops, but the lock is not released
     first._beating.join()
     second.acquire()
     with pytest.raises(UserError, match="has taken"):
@@ -180,6 +178,6 @@ def take_over(run):
     (run / ".lock/99").touch()
 
 
-def test_a_job_that_was_taken_for_dead_writes_no_more(stopped, corpus):
+def test_a_job_that_lost_its_lock_stops_writing(stopped, corpus):
     assert "has taken" in refused(small(corpus, stopped), faults=[during_step(9, partial(take_over, stopped))])
     assert max(metrics(stopped)) == 8 and list(checkpoints(stopped)) == [3, 6, 7]

@@ -25,10 +25,10 @@ def poison_rows(poisoned, factor, rank, ranks):
 
     make, forward, current = Rows.batch, PretrainingModel.forward, set()
 
-    def batch(rows, numbers, *rate):
+    def batch(rows, numbers, *mask_rate):
         current.clear()
         current.update(numbers)
-        return make(rows, numbers, *rate)
+        return make(rows, numbers, *mask_rate)
 
     def faulty(model, *inputs):
         hit = model.training and ranks.rank == rank and not current.isdisjoint(poisoned)
@@ -46,7 +46,7 @@ def rollbacks(run):
     return [(entry["from_step"], entry["to_step"]) for entry in json.loads((run / "rollbacks.json").read_text())]
 
 
-def test_a_passing_fault_is_skipped_and_reported(tmp_path, corpus):
+def test_a_transient_fault_is_skipped_and_reported(tmp_path, corpus):
     output = train(small(corpus, tmp_path, CHANGES), faults=[bad_steps(5, 6)])
     assert "step 5: skipped (non-finite gradient)" in output and "Rolling back" not in output
     assert metrics(tmp_path, "skipped_steps")[12] == 2 and metrics(tmp_path)[5] is None and metrics(tmp_path)[7] < 7
@@ -54,7 +54,7 @@ def test_a_passing_fault_is_skipped_and_reported(tmp_path, corpus):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_lasting_fault_rolls_back_past_its_rows_and_a_resume_repeats_that(tmp_path, corpus, precision):
+def test_a_persistent_fault_rolls_back_past_its_rows_and_a_resume_repeats_that(tmp_path, corpus, precision):
     changes, run = f"{CHANGES} checkpoint.keep=9 train.precision={precision}", tmp_path / "run"
     output = train(small(corpus, run, changes), 2, [bad_steps(8, 10, rank=1)])
     assert "Steps 8 to 10 had non-finite gradients" in output and "Rolling back to step 6" in output
@@ -69,7 +69,7 @@ def test_a_lasting_fault_rolls_back_past_its_rows_and_a_resume_repeats_that(tmp_
     assert metrics(again) == metrics(run)
 
 
-def test_before_any_checkpoint_it_goes_back_to_the_first_weights(tmp_path, corpus):
+def test_before_any_checkpoint_the_run_rolls_back_to_the_initial_weights(tmp_path, corpus):
     settings = small(corpus, tmp_path, "divergence.patience=3")
     train(settings, faults=[bad_steps(2, 4), signal_at(3)])  # saves in the middle of the bad steps
     train(settings, faults=[bad_steps(2, 4)])
@@ -100,7 +100,7 @@ def ruin_the_weights_once(step, ranks):
     Engine.update = faulty
 
 
-def test_a_checkpoint_that_holds_the_fault_is_left_for_the_one_before(tmp_path, corpus, reference):
+def test_a_checkpoint_with_faulty_weights_is_skipped_for_the_one_before(tmp_path, corpus, reference):
     train(small(corpus, tmp_path, CHANGES), faults=[partial(ruin_the_weights_once, 6)])
     assert rollbacks(tmp_path) == [(9, 6), (9, 3)]
     assert metrics(tmp_path, "eval_loss")[12] == pytest.approx(metrics(reference, "eval_loss")[12], abs=0.1)
@@ -112,20 +112,13 @@ def test_a_loss_spike_rolls_back_only_if_asked_for(tmp_path, corpus, asked):
     assert ("a loss spike" in output) == asked == (max(metrics(tmp_path).values()) < 7)
 
 
-def test_later_rollbacks_overrule_those_they_undid():
+def test_later_rollbacks_override_those_they_undid():
     history = [
         Rollback(from_step=0, to_step=to, next_row=row, diagnosis="") for to, row in [(6, 100), (3, 200), (8, 300)]
     ]
-    one_row = load_settings("tiny", ["train.global_batch=1"])
-    assert [rows_of_step(step, one_row.schedules, Progress(), history).start for step in (3, 4, 7, 9)] == [
-        2,
-        200,
-        203,
-        300,
-    ]
-    assert [
-        rows_of_step(step, one_row.schedules, Progress(step=6, next_row=203), history).start for step in (7, 9)
-    ] == [203, 300]
+    schedules, resumed = load_settings("tiny", ["train.global_batch=1"]).schedules, Progress(step=6, next_row=203)
+    assert [rows_of_step(step, schedules, Progress(), history).start for step in (3, 4, 7, 9)] == [2, 200, 203, 300]
+    assert [rows_of_step(step, schedules, resumed, history).start for step in (7, 9)] == [203, 300]
 
 
 def hang_here():

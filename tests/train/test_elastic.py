@@ -74,7 +74,7 @@ def test_the_refusal_prints_a_branch_command_that_works(tmp_path, corpus):
 def test_a_branch_at_another_length_or_on_another_corpus(tmp_path, corpus, other_corpus, reference):
     train(small(corpus, tmp_path / "long", f"run.from={reference} train.steps=13 data.seq_len=62"))
     output = train(small(other_corpus, tmp_path / "other", f"run.from={reference} train.steps=13"))
-    assert f" {7 / rows_of(other_corpus, 32).per_epoch:.2f} epochs" in output  # of its one step
+    assert f" {7 / rows_of(other_corpus, 32).per_epoch:.2f} epochs" in output  # the branch runs one step on this corpus
     starts = [checkpoints(tmp_path / name)[12].record().progress.next_row for name in ("long", "other")]
     assert starts == [pytest.approx(12 * 7 / 2, abs=1), 0]
 

@@ -62,7 +62,7 @@ def compare_with_plain_pytorch(settings, corpus, ranks):
 @pytest.mark.parametrize("checkpointing", ["none", "full"])
 @pytest.mark.parametrize("arch", ["bert data.pair_task=nsp", "preln", "modern"])
 def test_zero2_on_two_ranks_gives_the_gradients_and_updates_of_plain_pytorch(tmp_path, corpus, arch, checkpointing):
-    # Seven rows in threes: one rank runs one micro-batch, and the other two.
+    # Seven rows in micro-batches of three: one rank runs one micro-batch, and the other runs two.
     changes = f"model.arch={arch} train.gradient_checkpointing={checkpointing}"
     settings = small(corpus, tmp_path, changes + " optimizer.clip=0.1 optimizer.weight_decay=0.5")
     outcome = on_ranks(partial(compare_with_plain_pytorch, settings, corpus), 2)

@@ -1,4 +1,4 @@
-"""The exchange between real ranks: its two levels, its overlap with the passes, and the signs of a sick cluster."""
+"""The exchange between real ranks: its two levels, its overlap with the passes, and the cluster health checks."""
 
 import json
 import socket
@@ -35,7 +35,7 @@ def in_every_layout(ranks):
     assert shard.item() == pytest.approx(261 / 6)
 
 
-def test_each_rank_gets_its_own_shard_however_the_ranks_lie_on_nodes():
+def test_each_rank_gets_its_own_shard_for_any_layout_of_ranks_on_nodes():
     outcome = on_ranks(in_every_layout, 6)
     assert outcome.status == 0, outcome.output
     assert [ranks_per_node(tuple(hosts)) for hosts in ("aaabbb", "aabbcc", "aaaabb")] == [3, 2, 6]
@@ -51,25 +51,25 @@ def test_two_levels_give_the_gradients_and_updates_of_plain_pytorch(tmp_path, co
     assert outcome.status == 0, outcome.output
 
 
-def note_the_order(settings, corpus, compiled, ranks):
+def check_event_order(settings, corpus, compiled, ranks):
     engine = new_engine(new_model(settings, corpus.manifest.tokenizer.size), settings, "fp32", ranks, micro_batch=2)
     torch.compile = partial(torch.compile, backend="aot_eager")  # the same graphs, without a C++ compiler
     engine.use(Kernels(compiled=compiled), micro_batch=2)
     events, start = [], engine.exchange.start
 
-    def noting(collective):
+    def recording(collective):
         name = {"reduce_scatter": "send", "all_gather": "weights"}.get(collective.func.__name__)
         wait = start(collective)
         events.extend(["send"] * (name == "send"))
         return lambda: (events.extend(["weights"] * (name == "weights")), wait())
 
-    def note_passes(number, layer, inputs, output):
+    def record_passes(number, layer, inputs, output):
         events.append(f"forward{number}")
         output.register_hook(lambda _: events.append(f"backward{number}"))
 
-    engine.exchange.start = noting
+    engine.exchange.start = recording
     for number, layer in enumerate(engine.model.encoder.layers):
-        layer.register_forward_hook(partial(note_passes, number))
+        layer.register_forward_hook(partial(record_passes, number))
     for step in (1, 2):
         events.clear()
         engine.accumulate(rows_of(corpus, 32).batch(range(4), 0.3), step)
@@ -82,13 +82,15 @@ def note_the_order(settings, corpus, compiled, ranks):
 
 
 @pytest.mark.parametrize(("compiled", "checkpointing"), [(False, "none"), (False, "full"), (True, "selective")])
-def test_blocks_travel_between_the_layers_of_the_first_and_the_last_pass(tmp_path, corpus, compiled, checkpointing):
+def test_blocks_are_exchanged_between_the_layers_of_the_first_and_the_last_pass(
+    tmp_path, corpus, compiled, checkpointing
+):
     settings = small(corpus, tmp_path, f"model.layers=3 train.gradient_checkpointing={checkpointing}")
-    outcome = on_ranks(partial(note_the_order, settings, corpus, compiled), 2)
+    outcome = on_ranks(partial(check_event_order, settings, corpus, compiled), 2)
     assert outcome.status == 0, outcome.output
 
 
-def test_a_released_deepspeed_file_trains_alike_and_its_idle_entries_are_named(tmp_path, corpus, reference):
+def test_a_released_deepspeed_file_trains_alike_and_its_ignored_entries_are_named(tmp_path, corpus, reference):
     zero = {"stage": 2, "contiguous_gradients": True, "overlap_comm": False, "reduce_scatter": True}
     zero |= {"reduce_bucket_size": 50_000_000, "allgather_bucket_size": 50_000_000}
     (tmp_path / "ds.json").write_text(json.dumps({"zero_optimization": zero}))
@@ -138,7 +140,7 @@ def test_a_slow_rank_is_named_and_the_wait_for_it_is_logged(tmp_path, corpus):
         ([1, 1, 2, 2], [4] * 4, 9, "node b"),
         ([1, 1, 1, 2], [4] * 4, 8, None),  # not always
         ([1, 1, 1, 1.1], [4] * 4, 10, None),  # hardly slower
-        ([1, 1, 1, 1.5], [2, 2, 2, 3], 10, None),  # it has more to do
+        ([1, 1, 1, 1.5], [2, 2, 2, 3], 10, None),  # it has more rows
     ],
 )
 def test_who_counts_as_a_straggler(seconds, rows, slow_steps, named):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import checkpoints, metrics, on_ranks, refused, signal_at, small, train
 from task_support import json_lines, save_encoder, task_rows, tune, write_rows
-from test_self_check import LONG, plant_a_window
+from test_self_check import LONG, inject_wrong_window
 
 from bertforge.common import devices
 from bertforge.data.stream.batch import Batch
@@ -23,7 +23,7 @@ SHAPE = "model.hidden=128 model.heads=2 model.intermediate=128 train.global_batc
 
 
 def be_a_v100(ranks):
-    """What bertforge asks about the device, and the attention kernels, are those of a V100."""
+    """Make the device report a V100's precisions, and allow only a V100's attention kernels."""
     from bertforge.train.runtime import hardware
 
     offer = devices.gpu_precisions((7, 0))
@@ -108,7 +108,7 @@ def test_the_self_check_catches_a_wrong_window_in_the_real_kernel(tmp_path, corp
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("FlashAttention needs an A100 or newer")
     settings = small(corpus, tmp_path, f"{SHAPE} {LONG} train.precision=auto train.compile=false")
-    output = train(settings, faults=[partial(plant_a_window, 32, 0)])
+    output = train(settings, faults=[partial(inject_wrong_window, 32, 0)])
     assert "self-check failed" in output and "Kernels   masked attention" in output
 
 

@@ -17,12 +17,12 @@ def test_the_chunked_loss_is_pytorchs(dtype):
     torch.testing.assert_close(ours, expected, atol=1e-7, rtol=max(1e-4, torch.finfo(dtype).eps))
 
 
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(rate):
-    dropout, ones = Dropout(rate), torch.ones(1_001, 999)
+@pytest.mark.parametrize("p", [0.1, 0.5])
+def test_dropout_has_its_probability_keeps_the_mean_and_follows_the_seed(p):
+    dropout, ones = Dropout(p), torch.ones(1_001, 999)
     torch.manual_seed(0)
     first, second = dropout(ones), dropout(ones)
-    assert (first == 0).float().mean() == pytest.approx(rate, abs=0.002) and first.mean() == pytest.approx(1, abs=0.004)
-    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(rate**2, abs=0.002)
+    assert (first == 0).float().mean() == pytest.approx(p, abs=0.002) and first.mean() == pytest.approx(1, abs=0.004)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(p**2, abs=0.002)
     torch.manual_seed(0)
     assert torch.equal(dropout(ones), first) and torch.equal(dropout.eval()(ones), ones)

@@ -1,4 +1,4 @@
-"""One run at several lengths."""
+"""Runs with several phases, each at its own sequence length."""
 
 import json
 import signal
@@ -9,7 +9,7 @@ from support import assert_identical_runs, attempt, checkpoints, metrics, refuse
 from bertforge.common.errors import UserError
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.progress import Progress
-from bertforge.train.divergence import advance
+from bertforge.train.divergence import next_progress
 from bertforge.train.engine.engine import Update
 from bertforge.train.estimates.footprint import micro_batch
 
@@ -61,30 +61,23 @@ def test_a_budget_in_tokens_counts_each_phase_at_its_own_size():
     assert settings.train.steps == 1_000 and settings.schedules.tokens_through(901) == 256 * (900 * 128 + 512)
 
 
-def test_a_phase_goes_on_with_the_schedule_unless_it_has_a_rate():
-    def rates(changes):
+def test_a_phase_continues_the_schedule_unless_it_has_its_own_learning_rate():
+    def learning_rates(changes):
         common = "train.steps=200 optimizer.lr=1 schedule.kind=linear schedule.warmup=0.1 schedule.final=0 "
         settings = load_settings("base", (common + changes).split())
         return [settings.schedules.learning_rate(step) for step in range(1, settings.train.steps + 1)]
 
-    assert rates("phase2.share=0.5") == rates("phase2.share=0")
-    alone = rates("phase2.share=0 train.steps=100")
-    assert rates("phase2.share=0.5 phase2.lr=0.5") == pytest.approx(alone + [rate / 2 for rate in alone])
+    assert learning_rates("phase2.share=0.5") == learning_rates("phase2.share=0")
+    alone = learning_rates("phase2.share=0 train.steps=100")
+    assert learning_rates("phase2.share=0.5 phase2.lr=0.5") == pytest.approx(alone + [lr / 2 for lr in alone])
 
 
-def test_a_higher_loss_in_a_new_phase_is_no_spike():
+def test_a_higher_loss_in_a_new_phase_is_not_a_spike():
     settings = load_settings("base", ["train.steps=6", "phase2.share=0.5", "divergence.spike=1"])
     progress, bad = Progress(), []
     for loss in (2, 4, 2, 5, 5, 7):
-        progress = advance(
-            progress,
-            settings.divergence,
-            settings.schedules.phase_at(progress.step + 1),
-            loss,
-            Update(1e-3, 1, 1, False, False),
-            0,
-            0,
-        )
+        phase = settings.schedules.phase_at(progress.step + 1)
+        progress = next_progress(progress, settings.divergence, phase, loss, Update(1e-3, 1, 1, False, False), 0, 0)
         bad.append(progress.bad_steps)
     assert bad == [0, 1, 0, 0, 0, 1]
 

@@ -34,7 +34,7 @@ def test_a_run_stopped_and_resumed_twice_repeats_bit_for_bit(tmp_path, corpus, a
     assert "Stopped after step 4" in train(settings, ranks, [signal_at(4, rank=ranks - 1)])
     killed = attempt(settings, ranks, [signal_at(9, signal.SIGKILL)])
     assert killed.status != 0 and "resuming after step 4" in killed.output
-    assert max(metrics(settings.run.dir)) == 8  # two steps that the next attempt has to take back
+    assert max(metrics(settings.run.dir)) == 8  # the next attempt must drop two steps from the log
     assert "resuming after step 6" in train(settings, ranks)
 
     assert_identical_runs(tmp_path / "whole", tmp_path / "broken")
@@ -104,7 +104,7 @@ def test_a_moved_run_resumes_on_a_moved_corpus_and_then_stays_finished(tmp_path,
     assert "are gone" in refused(settings)
 
 
-def test_a_folder_of_something_else_is_left_alone(tmp_path, corpus):
+def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, corpus):
     (tmp_path / "config.yaml").write_text("mine")
     assert "not a bertforge run" in refused(small(corpus, tmp_path))
     assert contents(tmp_path) == {tmp_path / "config.yaml": b"mine"}
@@ -124,7 +124,7 @@ def test_it_saves_though_its_terminal_or_pipe_is_gone(tmp_path, corpus):
     assert list(checkpoints(tmp_path)) == [4]
 
 
-def test_an_early_export_does_not_pass_for_the_final_model(stopped, corpus, cli):
+def test_an_early_export_is_not_mistaken_for_the_final_model(stopped, corpus, cli):
     cli("export", stopped, "--out", stopped / "export")
     train(small(corpus, stopped))
     assert "| 12 of 12 |" in (stopped / "export/README.md").read_text()

@@ -67,26 +67,24 @@ def test_refusals(changes, message):
 def print_each_batch(ranks):
     accumulate = Engine.accumulate
 
-    def telling(engine, batch, step):
-        masked, tokens = (
-            int((batch.labels != NO_LABEL).sum()),
-            int(batch.lengths.sum() - 2 * (batch.positions == 1).sum()),
-        )
+    def printing(engine, batch, step):
+        masked = int((batch.labels != NO_LABEL).sum())
+        tokens = int(batch.lengths.sum() - 2 * (batch.positions == 1).sum())
         print("batch", len(batch.labels), masked / tokens)
         return accumulate(engine, batch, step)
 
-    Engine.accumulate = telling
+    Engine.accumulate = printing
 
 
 def test_a_run_follows_both_ramps_on_any_ranks_and_resumes_inside_them(tmp_path, corpus):
     output = train(small(corpus, tmp_path / "whole", RAMPS), faults=[print_each_batch])
     seen = [line.split()[1:] for line in output.splitlines() if line.startswith("batch")]
     assert [int(rows) for rows, _ in seen] == [8, 12, 16, 20, 24, 28, 32, 36, 40, 40, 40, 40]
-    assert [float(rate) for _, rate in seen] == pytest.approx([0.5 - 0.4 * n / 11 for n in range(12)], abs=0.015)
+    assert [float(masked) for _, masked in seen] == pytest.approx([0.5 - 0.4 * n / 11 for n in range(12)], abs=0.015)
     assert checkpoints(tmp_path / "whole")[12].record().progress.next_row == 336  # none skipped or repeated
 
     train(small(corpus, tmp_path / "resumed", RAMPS), faults=[signal_at(5)])
     train(small(corpus, tmp_path / "resumed", RAMPS))
     assert_identical_runs(tmp_path / "whole", tmp_path / "resumed")
-    train(small(corpus, tmp_path / "shared", RAMPS + " train.micro_batch=auto"), ranks=2)
-    assert metrics(tmp_path / "shared") == pytest.approx(metrics(tmp_path / "whole"), abs=1e-4)
+    train(small(corpus, tmp_path / "two_ranks", RAMPS + " train.micro_batch=auto"), ranks=2)
+    assert metrics(tmp_path / "two_ranks") == pytest.approx(metrics(tmp_path / "whole"), abs=1e-4)

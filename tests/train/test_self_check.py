@@ -1,4 +1,4 @@
-"""The rehearsal before the first step: it passes sound kernels, and all ranks leave faulty ones."""
+"""The rehearsal before the first step: correct kernels pass, and all ranks fall back from faulty ones."""
 
 import re
 from functools import partial
@@ -23,7 +23,7 @@ def as_on_an_a100(ranks):
     job.agree_on_flash = lambda *_: True
 
 
-def plant_a_window(size, rank, ranks):
+def inject_wrong_window(size, rank, ranks):
     def wrong(radius, window=flash._window):
         return window(radius if radius == flash.NO_WINDOW else size)
 
@@ -32,7 +32,7 @@ def plant_a_window(size, rank, ranks):
 
 
 @pytest.mark.parametrize("changes", ["train.precision=fp32", "train.precision=bf16", "train.precision=fp16"])
-def test_sound_kernels_pass_and_train_as_the_plain_path_does(tmp_path, corpus, changes):
+def test_correct_kernels_pass_and_train_as_the_plain_path_does(tmp_path, corpus, changes):
     output = train(small(corpus, tmp_path / "fast", LONG + changes), 2, [as_on_an_a100])
     assert "Kernels   FlashAttention" in output and "failed" not in output
     train(small(corpus, tmp_path / "plain", LONG + changes), 2)
@@ -43,7 +43,7 @@ def test_sound_kernels_pass_and_train_as_the_plain_path_does(tmp_path, corpus, c
 @pytest.mark.parametrize(("precision", "size"), [("bf16", 32), ("bf16", 128), ("fp32", 63)])
 def test_a_wrong_window_on_one_rank_makes_all_fall_back(tmp_path, corpus, precision, size):
     changes = f"{LONG} model.dropout=0.1 train.precision={precision}"
-    output = train(small(corpus, tmp_path / "run", changes), 2, [as_on_an_a100, partial(plant_a_window, size, 1)])
+    output = train(small(corpus, tmp_path / "run", changes), 2, [as_on_an_a100, partial(inject_wrong_window, size, 1)])
     assert re.search(r"self-check failed.*rank 1 on .*the gradient of encoder.layers.1.attention.* is off by", output)
     assert "Kernels   masked attention" in output
     train(small(corpus, tmp_path / "plain", changes), 2)
@@ -109,7 +109,7 @@ def overflow_in_the_plain_path(ranks):
     Attention._mix = lambda *inputs: mix(*inputs) * (1 if inputs[-1].dtype == torch.float32 else torch.inf)
 
 
-def test_a_plain_path_that_is_no_measure_passes_nothing(tmp_path, corpus):
+def test_an_inaccurate_plain_path_is_not_used_as_the_reference(tmp_path, corpus):
     faults = [as_on_an_a100, overflow_in_the_plain_path, signal_at(2)]
     assert "the plain path itself is far from fp32" in train(small(corpus, tmp_path, "train.precision=bf16"), 1, faults)
 
@@ -124,7 +124,7 @@ def test_a_kernel_that_fails_only_with_dropout_is_caught(tmp_path, corpus):
     assert "not finite with dropout" in output and metrics(tmp_path, "skipped_steps")[12] == 0
 
 
-def test_a_moving_mask_rate_and_a_batch_ramp_make_few_shapes():
+def test_a_changing_mask_rate_and_a_batch_ramp_make_few_shapes():
     def shapes(changes):
         settings = load_settings("large", changes.split())
         return [

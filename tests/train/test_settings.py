@@ -96,7 +96,7 @@ def test_a_deepspeed_config_that_agrees_is_filled_in(tmp_path):
     assert config["gradient_clipping"] == 1 and config["bf16"]["enabled"] and remark is None
 
 
-def test_deepspeed_entries_without_an_effect_are_named_and_not_passed_on(tmp_path):
+def test_deepspeed_entries_without_an_effect_are_named_and_not_forwarded(tmp_path):
     given = {"zero_optimization": {"stage": 2, "overlap_comm": True}, "bf16": {"bf16_optimizer_states": True}, "x": 1}
     config, remark = filled(tmp_path, given)
     assert remark.endswith("removed: zero_optimization.overlap_comm, bf16.bf16_optimizer_states, x.")

@@ -1,4 +1,4 @@
-"""`run.from`: a new run that starts from another's checkpoint."""
+"""Branching with `run.from`: start a new run from a checkpoint of another run."""
 
 import shlex
 from itertools import count
@@ -23,24 +23,25 @@ def find_origin(origin: str, settings: Settings, mixture: Mixture) -> Checkpoint
 
 
 def branch_obstacle(record: Record, settings: Settings, mixture: Mixture) -> str | None:
+    """Return the reason why a run with `settings` cannot branch from this checkpoint, or None if it can."""
     for key, (before, now) in compare(flatten(record.settings), flatten(settings)).items():
         if key.startswith("model.") and key != "model.dropout":
             return f"its weights are for {key}={before}, and not {now}"
     if record.tokenizer.fingerprint != mixture.vocabulary.fingerprint:
-        return f"its weights are for another tokenizer than that of {settings.data.corpus}"
+        return f"its weights are for a different tokenizer from that of {settings.data.corpus}"
     if settings.train.steps <= record.progress.step:
-        return f"a branch goes on counting from step {record.progress.step}, so train.steps must be above that"
+        return f"a branch continues counting from step {record.progress.step}, so train.steps must be above that"
     return None
 
 
 def branch_command(record: Record, settings: Settings) -> str:
-    """What starts a branch of the run in run.dir, under `settings`."""
+    """Return the shell command that branches the run in run.dir, with `settings` as the branch's settings."""
     run = RunDir(settings.run.dir)
     folder = run.path.resolve() if run.path.name in ("", "..") else run.path
     names = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
     changes = {key: now for key, (_, now) in compare(flatten(record.settings), flatten(settings)).items()}
     for first, key in (("data.seq_len", "seq_len"), ("train.global_batch", "global_batch")):
-        if first in changes:  # alone, it would hold for all phases
+        if first in changes:  # set alone, it would apply to all phases
             changes |= {f"phase{phase.number}.{key}": getattr(phase, key) for phase in settings.schedules.phases[1:]}
     changes |= {"run.from": f"{run.path}@{record.progress.step}", "run.dir": next(n for n in names if not n.exists())}
     overrides = (f"{key}={'null' if value is None else value}" for key, value in changes.items())
@@ -48,20 +49,16 @@ def branch_command(record: Record, settings: Settings) -> str:
 
 
 def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> None:
-    """Make it the new run's first checkpoint. From then on the run resumes like any other, and on its own."""
+    """Copy `origin` as the new run's first checkpoint, so that the run resumes as usual and without its origin."""
     record = origin.record()
     old, progress = record.settings, record.progress
     row = 0
     if record.corpus_fingerprint == mixture.fingerprint:
         rollbacks = read_rollbacks(RunDir(origin.path.parent.parent).rollbacks)
         row = rows_of_step(progress.step + 1, old.schedules, progress, rollbacks).start
-        # At another length the rows are other rows: keep the share of an epoch.
-        before, now = (
-            Rows(
-                mixture, "train", run.data.at_length(run.schedules.phase_at(progress.step + 1).seq_len), seed=0
-            ).per_epoch
-            for run in (old, settings)
-        )
+        # Rows are packed differently at another sequence length, so keep the same fraction of an epoch.
+        next_data = (run.data.at_length(run.schedules.phase_at(progress.step + 1).seq_len) for run in (old, settings))
+        before, now = (Rows(mixture, "train", data, seed=0).per_epoch for data in next_data)
         row = row * now // before
     changes = {
         "settings": settings,
@@ -70,8 +67,6 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
     }
     parts = ((part, origin.tensors(part)) for part in (WEIGHTS, *MOMENTS))
     write_checkpoint(RunDir(settings.run.dir).checkpoints, record.model_copy(update=changes), parts)
-    rates = (
-        old.schedules.learning_rate(progress.step) if progress.step else 0,
-        settings.schedules.learning_rate(progress.step + 1),
-    )
-    say(f"Branched from {origin.path}. Under the new schedule the rate goes from {rates[0]:.3g} to {rates[1]:.3g}.")
+    old_lr = old.schedules.learning_rate(progress.step) if progress.step else 0
+    new_lr = settings.schedules.learning_rate(progress.step + 1)
+    say(f"Branched from {origin.path}. The new schedule takes the learning rate from {old_lr:.3g} to {new_lr:.3g}.")

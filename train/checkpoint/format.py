@@ -1,4 +1,4 @@
-"""Checkpoints on disk: whole fp32 tensors by name, tied to no rank count, precision or DeepSpeed version."""
+"""The checkpoint format: unsharded fp32 tensors by name, independent of rank count, precision and DeepSpeed version."""
 
 import json
 import re
@@ -29,7 +29,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Record(BaseModel, frozen=True):
-    """All that a resume or an export needs besides the tensors."""
+    """The contents of checkpoint.json: everything that a resume or an export needs besides the tensors."""
 
     format_version: int = FORMAT_VERSION
     progress: Progress
@@ -58,7 +58,7 @@ class Checkpoint:
         return load_file(self.path / f"{part}.safetensors")
 
     def damage(self) -> str | None:
-        """What is wrong with the files, if anything. A newer format is an error, and not damage."""
+        """Describe what is wrong with the files, or return None. A newer format raises an error instead."""
         try:
             version = json.loads((self.path / RECORD).read_bytes())["format_version"]
             if version > FORMAT_VERSION:
@@ -73,7 +73,7 @@ class Checkpoint:
                 return f"{name} is missing"
         recorded = (self.path / SUMS).read_text(errors="replace").splitlines()
         for name in _FILES:
-            if _sum_line(self.path / name) not in recorded:
+            if _checksum_line(self.path / name) not in recorded:
                 return f"{name} does not match its checksum"
         return None
 
@@ -82,7 +82,7 @@ _FILES = (RECORD, *(f"{part}.safetensors" for part in (WEIGHTS, *MOMENTS)))
 
 
 def list_checkpoints(folder: Path) -> list[Checkpoint]:
-    """Oldest first."""
+    """Return the checkpoints in `folder`, oldest first."""
     names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
     return sorted(Checkpoint(int(name[1]), folder / name[0]) for name in names if name)
 
@@ -92,21 +92,21 @@ def write_checkpoint(folder: Path, record: Record, parts: Iterable[tuple[str, di
     try:
         with new_directory(folder / f"step-{step:08d}") as staging, ThreadPoolExecutor() as pool:
             (staging / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
-            # Side by side, since a stop leaves little time.
+            # Write the files in parallel, because a preempted job has little time to save.
             written = [pool.submit(_write_part, staging / f"{part}.safetensors", tensors) for part, tensors in parts]
-            sums = [_sum_line(staging / RECORD), *(part.result() for part in written)]
+            sums = [_checksum_line(staging / RECORD), *(part.result() for part in written)]
             (staging / SUMS).write_text("".join(f"{line}\n" for line in sums))
     except (OSError, SafetensorError) as error:
         raise UserError(
             f"Could not save step {step} in {folder}: {error}. Earlier checkpoints are intact. "
-            "Mend that, then run the same command to resume."
+            "Fix that, then run the same command to resume."
         ) from error
 
 
 def _write_part(path: Path, tensors: dict[str, Tensor]) -> str:
     save_file(tensors, path)
-    return _sum_line(path)
+    return _checksum_line(path)
 
 
-def _sum_line(path: Path) -> str:
+def _checksum_line(path: Path) -> str:
     return f"{checksum(path)}  {path.name}"

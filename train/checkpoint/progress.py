@@ -1,4 +1,4 @@
-"""How far a run has come, and which rows come next."""
+"""Track how far a run has come, and compute which rows (packed sequences) each step trains on."""
 
 from pathlib import Path
 
@@ -14,12 +14,12 @@ class Progress(BaseModel, frozen=True):
     next_row: int = 0
     tokens: int = 0
     skipped_steps: int = 0
-    bad_steps: int = 0  # in a row, up to now
-    usual_loss: float | None = None  # a moving average over the steps that were not bad
+    bad_steps: int = 0  # the number of consecutive bad steps that end at `step`
+    usual_loss: float | None = None  # an exponential moving average of the loss, without the bad steps
 
 
 class Rollback(BaseModel, frozen=True):
-    """After `to_step`, the stream goes on at `next_row`."""
+    """The run went back from `from_step` to `to_step`. Its data continues at `next_row`, skipping the rows before."""
 
     from_step: int
     to_step: int
@@ -34,7 +34,7 @@ def read_rollbacks(path: Path) -> list[Rollback]:
     try:
         return _ROLLBACKS.validate_json(path.read_bytes()) if path.exists() else []
     except ValueError as error:
-        raise UserError(f"{path} is damaged. Restore it; or remove it, and the run meets those rows again.") from error
+        raise UserError(f"{path} is damaged. Restore it, or remove it to train on the skipped rows.") from error
 
 
 def write_rollbacks(path: Path, rollbacks: list[Rollback]) -> None:
@@ -42,9 +42,9 @@ def write_rollbacks(path: Path, rollbacks: list[Rollback]) -> None:
 
 
 def rows_of_step(step: int, schedules: Schedules, start: Progress, rollbacks: list[Rollback]) -> range:
-    """The numbers of the rows of any step after `start`."""
+    """Return the row indices of the global batch of `step`, which must come after `start`."""
     known_step, row = start.step, start.next_row
-    for rollback in rollbacks:  # in the order they happened, so each overrules those that it undid
+    for rollback in rollbacks:  # oldest first, so a later rollback overrides the ones that it undid
         if start.step <= rollback.to_step < step:
             known_step, row = rollback.to_step, rollback.next_row
         elif rollback.to_step < start.step:

@@ -1,4 +1,4 @@
-"""Decide where a run goes on from, and refuse to go on with a different run."""
+"""Find the checkpoint that a run resumes from, and refuse changed settings that would make it a different run."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,19 +18,19 @@ from .run_dir import RunDir
 
 START_UP_CHECKSUM_BYTES = 8 * 2**30
 
-Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # gives the weights of model.init_from
+Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # loads the weights of model.init_from
 
 
 class Start(NamedTuple):
     checkpoint: Checkpoint | None
     damaged: dict[Checkpoint, str]
-    branching: bool  # the checkpoint is another run's
+    branching: bool  # the checkpoint belongs to another run
 
 
 def find_start(settings: Settings, mixture: Mixture) -> Start:
-    """Only looks."""
+    """Find the checkpoint to resume or branch from, without changing any file."""
     run = RunDir(settings.run.dir)
-    run.require_ours()
+    run.require_no_foreign_files()
     checkpoint, damaged = run.last_intact_checkpoint()
     if checkpoint:
         _require_same_run(checkpoint.record(), settings, mixture)
@@ -45,9 +45,9 @@ def find_start(settings: Settings, mixture: Mixture) -> Start:
 
 
 def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer: Importer) -> Checkpoint | None:
-    """Take the run directory, ready it, and return the checkpoint to go on from. A refusal changes nothing."""
+    """Lock and set up the run directory, and return the checkpoint to resume from. A refused run is left unchanged."""
     run = RunDir(settings.run.dir)
-    run.require_ours()  # before the lock goes into it
+    run.require_no_foreign_files()  # before the lock is created in the directory
     mixture.verify(START_UP_CHECKSUM_BYTES)
     lock.acquire()
     checkpoint, damaged, branching = find_start(settings, mixture)
@@ -57,12 +57,12 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
     if not checkpoint and run.exists():
         say(f"{run.path} ended before its first checkpoint, so it starts again from step 1.")
         if run.rollbacks.exists() and compare(flatten(run.settings()), flatten(settings), FREE_ON_RESUME):
-            run.rollbacks.unlink()  # they were another run's
+            run.rollbacks.unlink()  # they belong to an attempt with other settings
     run.set_up(settings, mixture)
     if checkpoint and branching:
         copy_origin(checkpoint, settings, mixture)
     elif imported:
-        # With these as its step 0, the run resumes like any other, and no longer needs its source.
+        # Save the imported weights as step 0, so that the run resumes as usual and no longer needs its source.
         parts = [(WEIGHTS, imported), *((moment, {}) for moment in MOMENTS)]
         write_checkpoint(run.checkpoints, Record.at_step_0(settings, mixture), parts)
     else:
@@ -72,6 +72,7 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
 
 
 def require_work_for_all(settings: Settings, mixture: Mixture, ranks: int) -> None:
+    """Check that every rank gets at least one row in every step, and that the corpora suit the data settings."""
     batches = {phase.setting("global_batch"): phase.global_batch for phase in settings.schedules.phases}
     if first := settings.train.first_batch:
         batches[f"train.first_batch={first}"] = first
@@ -95,11 +96,11 @@ def _require_same_run(record: Record, settings: Settings, mixture: Mixture) -> N
         )
     if not changes:
         return
-    way_out = "Undo them to resume, or choose another run.dir for a new run."
+    advice = "Undo them to resume, or choose another run.dir for a new run."
     if not branch_obstacle(record, settings, mixture):
-        way_out += f" To go on from here with them, branch:\n  {branch_command(record, settings)}"
+        advice += f" To continue from here with them, branch:\n  {branch_command(record, settings)}"
     raise UserError(
         f"{settings.run.dir} is at step {record.progress.step}, and these changes would alter it:\n"
         + list_changes(changes)
-        + way_out
+        + advice
     )

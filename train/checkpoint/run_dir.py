@@ -1,4 +1,4 @@
-"""The layout of a run directory, and what may be done to it."""
+"""The files of a run directory, and the operations on them: set up, pick a checkpoint, prune."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class RunDir:
         self.path, self.config, self.tokenizer = path, path / "config.yaml", path / "tokenizer"
         self.metrics, self.tensorboard, self.profile = path / "metrics.jsonl", path / "tensorboard", path / "profile"
         self.checkpoints, self.rollbacks, self.export = path / "checkpoints", path / "rollbacks.json", path / "export"
-        self.saved = path / ".saved"  # shows that there have been checkpoints, in case they all go missing
+        self.saved = path / ".saved"  # marks that the run has saved, to detect lost checkpoints
 
     def exported_step(self) -> int | None:
         with suppress(OSError, ValueError, KeyError):
@@ -47,8 +47,8 @@ class RunDir:
             runs = map(str, Path("runs").glob("*"))
             raise UserError(f"{self.path} is not a run directory.{suggestion(str(self.path), runs)}")
 
-    def require_ours(self) -> None:
-        """A folder of something else is used only if none of its files would be touched."""
+    def require_no_foreign_files(self) -> None:
+        """Refuse a folder that is not a bertforge run if a run would overwrite any of its files."""
         ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export)
         taken = [path.name for path in ours if path.exists()]
         if self.path.is_file() or (taken and not self.exists()):
@@ -63,14 +63,14 @@ class RunDir:
         remove_partials(self.path)
         remove_partials(self.checkpoints)
         if self.tokenizer.exists() and not list_checkpoints(self.checkpoints):
-            remove_directory(self.tokenizer)  # of an attempt that saved nothing, perhaps on another corpus
+            remove_directory(self.tokenizer)  # left by an attempt that saved nothing, perhaps on another corpus
         if not self.tokenizer.exists():
             with new_directory(self.tokenizer) as staging:
                 for name in mixture.first.manifest.tokenizer_files:
                     shutil.copyfile(mixture.first.tokenizer_dir / name, staging / name)
 
     def last_intact_checkpoint(self) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:
-        """It, and what is wrong with each newer one. None only if there are no checkpoints at all."""
+        """Return the newest intact checkpoint (None if the run has none at all), and the damage of each newer one."""
         damaged: dict[Checkpoint, str] = {}
         for checkpoint in reversed(list_checkpoints(self.checkpoints)):
             damage = checkpoint.damage()
@@ -86,15 +86,15 @@ class RunDir:
         return None, {}
 
     def pick_checkpoint(self, step: int | None, report: Callable[[str], None]) -> Checkpoint:
-        """The one of a step, or the last intact one, for a reader that leaves the run as it is."""
+        """Return the checkpoint of `step`, or the newest intact one if `step` is None. This changes no file."""
         self.require_exists()
         by_step = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(self.checkpoints)}
         if step is None:
             checkpoint, damaged = self.last_intact_checkpoint()
             for bad, why in damaged.items():
-                report(f"Passing over {bad.path}: {why}.")
+                report(f"Skipping {bad.path}: {why}.")
             if checkpoint is None:
-                raise UserError(f"{self.path} has no checkpoint yet. Wait for one, or stop the run, which saves.")
+                raise UserError(f"{self.path} has no checkpoint yet. Wait for one, or stop the run to save one.")
             return checkpoint
         if step not in by_step:
             raise UserError(f"{self.path} has no checkpoint of step {step}. It has these: {list(by_step)}.")
@@ -103,20 +103,20 @@ class RunDir:
         return by_step[step]
 
     def prune(self, keep: int) -> None:
-        """Remove all but the newest `keep`, the milestones, and the newest that a rollback could use."""
+        """Remove all checkpoints but the newest `keep`, the keep_every milestones and the newest rollback target."""
         checkpoints, records = list_checkpoints(self.checkpoints), {}
         for checkpoint in checkpoints:
-            with suppress(OSError, ValueError):  # what cannot be read is not judged
+            with suppress(OSError, ValueError):  # an unreadable checkpoint is kept
                 records[checkpoint] = checkpoint.record()
         healthy = [checkpoint for checkpoint, record in records.items() if not record.progress.bad_steps]
         for checkpoint, record in records.items():
-            # By its own settings: a resume that forgets keep_every must not cost the milestones.
+            # Use the checkpoint's own settings, so that a resume without keep_every does not delete the milestones.
             milestone = falls_on(checkpoint.step, record.settings.checkpoint.keep_every)
             if not milestone and checkpoint not in checkpoints[-keep:] + healthy[-1:]:
                 remove_directory(checkpoint.path)
 
 
 def run_and_step(name: str) -> tuple[RunDir, int | None]:
-    """RUN[@STEP]"""
+    """Parse RUN or RUN@STEP."""
     at_step = re.fullmatch(r"(.+)@(\d+)", name)
     return RunDir(Path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None

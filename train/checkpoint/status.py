@@ -1,4 +1,4 @@
-"""Where a run stands, for `bertforge inspect`."""
+"""Summarise the state of a run for `bertforge inspect`."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""The training step: DeepSpeed ZeRO-2, the exchange between ranks, and the fast path with its self-check."""
+"""The training step: DeepSpeed ZeRO-2, communication between ranks, and the fast kernels with their self-check."""

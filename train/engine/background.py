@@ -1,4 +1,4 @@
-"""Run communication beside the arithmetic, and time both, without making the host wait for a GPU."""
+"""Overlap communication with computation, and time both, without making the host wait for the GPU."""
 
 import time
 from collections import defaultdict
@@ -15,14 +15,14 @@ Activity = Literal["computing", "waiting", "other"]
 
 
 class Background:
-    """Does jobs in the order given: on a GPU in a stream of its own, and on a CPU in a thread."""
+    """Runs jobs in order in the background: in a separate CUDA stream on a GPU, and in a thread on a CPU."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
         self._thread = ThreadPoolExecutor(1, "exchange")
 
     def start(self, job: Callable[[], object]) -> Wait:
-        """The job sees all arithmetic so far. Arithmetic that follows a call of the result sees the job."""
+        """Run `job` after all computation issued so far. Call the result to make later computation wait for the job."""
         if self._stream is None:
             return self._thread.submit(job).result
         self._stream.wait_stream(torch.cuda.current_stream())
@@ -32,7 +32,7 @@ class Background:
 
 
 class Stopwatch:
-    """Splits the device's time among activities."""
+    """Measures how much of the device's time goes to each activity."""
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
@@ -40,14 +40,14 @@ class Stopwatch:
         self._marks: list[tuple[Activity, Any]] = []
 
     @contextmanager
-    def counting(self, activity: Activity) -> Iterator[None]:
+    def timing(self, activity: Activity) -> Iterator[None]:
         interrupted = self._activity
         self._switch_to(activity)
         yield
         self._switch_to(interrupted)
 
     def take(self) -> dict[Activity, float]:
-        """The seconds since the last call. A GPU must have finished the work that was counted."""
+        """Return the seconds per activity since the last call. A GPU must have finished the timed work."""
         seconds: dict[Activity, float] = defaultdict(float)
         for (activity, start), (_, stop) in pairwise(self._marks):
             seconds[activity] += start.elapsed_time(stop) / 1e3 if self._on_gpu else stop - start

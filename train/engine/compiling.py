@@ -1,4 +1,4 @@
-"""Compile the model a layer at a time: all layers of a kind share one compilation, so it takes seconds."""
+"""Compile the model layer by layer. Layers of the same kind reuse one compilation, so this takes seconds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,38 +10,38 @@ import torch._functorch.config
 from ...model.heads import PretrainingModel
 from ..objectives.losses import Losses
 
-# A layer is first, last, local or global. Each compiles for every shape, and without dropout for the self-check.
-_MOST_VERSIONS = 128
+# Each kind of layer (first, last, local, global) compiles for every shape, and again without dropout in the self-check.
+_RECOMPILE_LIMIT = 128
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def uncompiled(work: Callable[P, T]) -> Callable[P, T]:
-    """For work too rare to repay a compilation of its own."""
+    """Make a function run in eager mode. Use it for work that is too rare to be worth compiling."""
     return cast(Callable[P, T], torch.compiler.set_stance("force_eager")(work))
 
 
 def set_compiled(model: PretrainingModel, losses: Losses, compiled: bool) -> Losses:
-    """Returns the losses to use with the model. The compiler runs when a shape is first met."""
+    """Turn compilation on or off, and return the losses to use with the model. Each shape compiles on first use."""
     torch.compiler.reset()
     torch.compiler.set_stance("default")
-    torch._dynamo.config.recompile_limit = _MOST_VERSIONS
+    torch._dynamo.config.recompile_limit = _RECOMPILE_LIMIT
     # On CUDA, recomputed dropout would get a generator of its own, which the step's seed does not reach.
     torch._functorch.config.graphsafe_rng_functionalization = False
     for region in (*model.encoder.layers, model.mlm):
         vars(region).pop("forward", None)
-        if compiled:  # Module.compile() would take in the hooks that wait for new weights
+        if compiled:  # Module.compile() would also trace the hooks that wait for new weights
             vars(region)["forward"] = _compile(region.forward)
     chosen = {name: loss for name, loss in losses.items() if compiled and loss.compilable}
     return losses | {name: replace(loss, total=_compile(loss.total)) for name, loss in chosen.items()}
 
 
 def stop_compiling() -> None:
-    """Whatever has not been compiled and checked by now runs uncompiled, and so cannot fail to compile in mid-run."""
+    """Run anything that is not yet compiled and checked in eager mode, so that compilation cannot fail mid-run."""
     torch.compiler.set_stance("eager_on_recompile")
 
 
 def _compile(function: Callable[P, T]) -> Callable[P, T]:
-    # Left to itself, the compiler answers a second shape with slower kernels for any size.
+    # Without dynamic=False, a second shape would make the compiler switch to slower, dynamic-shape kernels.
     return torch.compile(function, dynamic=False, fullgraph=True)

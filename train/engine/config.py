@@ -1,4 +1,4 @@
-"""Fill a DeepSpeed configuration in from the settings, refusing a file that contradicts them."""
+"""Build the DeepSpeed configuration from the settings, and refuse a user's file that contradicts them."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from ...common.errors import UserError
 from ...common.gpus import Precision
 from ..settings import TrainSettings
 
-_NOT_FROM_THE_FILE = {
+_FORBIDDEN_ENTRIES = {
     "optimizer": "set optimizer.* instead",
     "scheduler": "set schedule.* instead",
     "bfloat16": 'name it "bf16"',
@@ -19,8 +19,8 @@ _NOT_FROM_THE_FILE = {
     "activation_checkpointing": "set train.gradient_checkpointing instead",
     "managed_gradient_accumulation": "bertforge decides where a step ends",
 }
-# Only these, and the entries that must agree with the settings, have an effect. The exchange is bertforge's own.
-_PASSED_ON = (
+# Only these entries, and those that must match the settings, reach DeepSpeed. bertforge does its own communication.
+_FORWARDED_ENTRIES = (
     "communication_data_type",
     "fp16.loss_scale",
     "fp16.initial_scale_power",
@@ -41,12 +41,12 @@ def deepspeed_config(train: TrainSettings, clip: float, precision: Precision, ra
     config = (
         _read(path) if path else json.loads((files("bertforge.ds_configs") / f"zero2_{precision}.json").read_text())
     )
-    for name, advice in _NOT_FROM_THE_FILE.items():
+    for name, advice in _FORBIDDEN_ENTRIES.items():
         if name in config:
             raise UserError(f'{path} has a "{name}" entry. Remove it: {advice}.')
     micro_batches = -(-train.global_batch // (micro_batch * ranks))
     precision_source = f"train.precision ({precision} on this hardware)"
-    facts = {
+    required = {
         "train_batch_size": (train.global_batch, "train.global_batch"),
         "train_micro_batch_size_per_gpu": (micro_batch, "train.micro_batch"),
         "gradient_accumulation_steps": (micro_batches, "train.global_batch and train.micro_batch"),
@@ -57,7 +57,7 @@ def deepspeed_config(train: TrainSettings, clip: float, precision: Precision, ra
         "data_types.grad_accum_dtype": ("fp32", "bertforge, as 16-bit sums lose gradient"),
         "zero_optimization.stage": (2, "bertforge, which runs ZeRO-2"),
     }
-    for name, (value, source) in facts.items():
+    for name, (value, source) in required.items():
         block, key = _locate(config, name, path)
         if block.setdefault(key, value) != value:
             raise UserError(
@@ -69,14 +69,14 @@ def deepspeed_config(train: TrainSettings, clip: float, precision: Precision, ra
     values: dict[str, Any] = {}
     ignored = []
     for name, value in _entries(config):
-        if name in facts or name in _PASSED_ON:
+        if name in required or name in _FORWARDED_ENTRIES:
             block, key = _locate(values, name, path)
             block[key] = value
         else:
             ignored.append(name)
     values["zero_optimization"]["parameter_alignment"] = True  # compiled kernels copy a weight that is not aligned
-    values["timers"] = {"throughput": {"enabled": False}}  # it waits for the GPU
-    # Engine.accumulate ends each step itself. Above 1, DeepSpeed would silently make no update.
+    values["timers"] = {"throughput": {"enabled": False}}  # the timer would wait for the GPU
+    # Engine.accumulate does the gradient accumulation. With a value above 1, DeepSpeed would silently skip updates.
     values |= {"gradient_accumulation_steps": 1, "train_batch_size": micro_batch * ranks}
     remark = f"These entries of {path} have no effect, and can be removed: {', '.join(ignored)}."
     return Config(values, remark if ignored else None)

@@ -37,7 +37,7 @@ class EngineSettings(NamedTuple):
 
 
 class Kernels(NamedTuple):
-    """How the model is computed. The defaults are the plain path, which the self-check holds the others to."""
+    """Which kernels compute the model. The defaults are the "plain path", the reference for the self-check."""
 
     flash: bool = False
     compiled: bool = False
@@ -52,8 +52,8 @@ class Update(NamedTuple):
     loss_scale: float
     skipped: bool
     scale_too_high: bool  # skipped, and the loss scaler can still lower its scale
-    compute_seconds: float = 0.0  # of this rank, in its forward and backward passes
-    wait_seconds: float = 0.0  # of this rank, for gradients and weights to arrive
+    compute_seconds: float = 0.0  # this rank's time in forward and backward passes
+    wait_seconds: float = 0.0  # this rank's time waiting for gradients and weights to arrive
 
 
 class Engine:
@@ -90,7 +90,7 @@ class Engine:
         self._compiled_losses = set_compiled(self.model, self.losses, kernels.compiled)
 
     def forward(self, micro: Batch) -> tuple[Logits, Batch]:
-        """Takes a micro-batch on the host, and returns its copy on the device too."""
+        """Copy a micro-batch from the host to the device, and return its logits and the copy."""
         sequences = find_sequences(micro.positions, self.ranks.device) if self.kernels.flash else None
         micro = micro.to(self.ranks.device)
         return self.model(*micro.inputs, sequences), micro
@@ -100,12 +100,12 @@ class Engine:
         return totals_of(self._compiled_losses, *self.forward(micro))
 
     def accumulate(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        """Compute the gradient of the global batch. Returns this rank's contribution to the mean of each loss."""
+        """Compute the gradient of the global batch. Return this rank's contribution to the mean of each loss."""
         ranks, micro_batches = self.ranks, self._micro_batches(batch, step)
         counts = counts_of(self.losses, batch).to(ranks.device, non_blocking=True)
         wait_for_counts = self.exchange.start(partial(torch.distributed.all_reduce, counts))
         sums = torch.zeros(len(self.losses), dtype=torch.float64, device=ranks.device)
-        with self._stopwatch.counting("computing"):
+        with self._stopwatch.timing("computing"):
             for index, micro in enumerate(micro_batches):
                 torch.manual_seed(key("dropout", self.settings.seed, step, ranks.rank, index))
                 totals = self.totals(micro)
@@ -120,7 +120,7 @@ class Engine:
         return dict(zip(self.losses, sums / counts, strict=True))
 
     def update(self, step: int, /, **values: Tensor | float) -> tuple[Update, dict[str, float]]:
-        """Update the weights, and sum `values` over the ranks along with the gradient's norm, to wait only once."""
+        """Update the weights, and sum `values` over the ranks. One all-reduce carries them and the gradient norm."""
         zero, lr = self.zero, self.settings.schedules.learning_rate(step)
         square, *sums = self.ranks.sum(_sum_of_squares([part.gradient for part in zero.partitions]), *values.values())
         seconds, loss_scale, can_lower = self._stopwatch.take(), zero.loss_scale, zero.can_lower_scale
@@ -141,6 +141,6 @@ class Engine:
 
 
 def _sum_of_squares(tensors: list[Tensor]) -> Tensor:
-    if tensors[0].is_cpu:  # its norm adds up in one fp32 total, which loses the small terms of a large tensor
+    if tensors[0].is_cpu:  # the CPU's norm uses one fp32 accumulator, which loses precision on a large tensor
         tensors = [piece for tensor in tensors for piece in tensor.split(2**16)]
     return torch.stack(torch._foreach_norm(tensors)).double().square().sum()

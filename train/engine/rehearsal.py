@@ -1,4 +1,4 @@
-"""Before the first step, run every shape of every phase, and settle on the fastest kernels that prove right."""
+"""The rehearsal: before the first step, try every micro-batch shape and pick the fastest kernels that pass."""
 
 import gc
 import math
@@ -15,16 +15,16 @@ from ..schedule import Phase
 from .compiling import stop_compiling
 from .engine import Engine, Kernels
 from .self_check import Finding, check_kernels, run_fast_path
-from .shapes import lowest_and_highest_mask_rate, phase_shapes
+from .shapes import mask_rate_bounds, phase_shapes
 
 PLAIN = Kernels()
-_SAMPLES = 5  # micro-batches of each shape; the later ones only confirm a mismatch
+_SAMPLES = 5  # micro-batches per shape; the later ones run only to confirm a mismatch
 
 
 def rehearse(
     engine: Engine, phase_rows: dict[Phase, Rows], flash: bool, size_micro_batch: Callable[[bool], int]
 ) -> None:
-    """`size_micro_batch` gives the rows that should fit, with or without FlashAttention. All ranks decide alike."""
+    """Set the same kernels on all ranks. `size_micro_batch(flash)` estimates how many rows fit in a micro-batch."""
     ranks, candidates = engine.ranks, _candidates(engine, flash)
     if candidates == [PLAIN] and ranks.device.type == "cpu":
         return
@@ -33,23 +33,24 @@ def rehearse(
         kernels = candidates.pop(0)
         engine.use(kernels, size_micro_batch(kernels.flash))
         ranks.say(f"Rehearsing every shape of the run: {kernels}, in micro-batches of {engine.micro_batch} rows.")
-        if not (failure := _failure_once_it_fits(engine, phase_rows)):
+        if not (failure := _try_until_it_fits(engine, phase_rows)):
             stop_compiling()
             return
-        masks_can_go = not kernels.flash and any(later.flash for later in candidates)
-        if failure.kind == "out of memory" and not masks_can_go:
+        # FlashAttention needs no attention masks, so it may fit where these kernels did not.
+        flash_untried = not kernels.flash and any(later.flash for later in candidates)
+        if failure.kind == "out of memory" and not flash_untried:
             raise UserError(f"{failure.text} {OUT_OF_MEMORY_ADVICE}")
         ranks.say(f"The self-check failed. {failure.text} All ranks fall back to slower kernels.")
 
 
 def _candidates(engine: Engine, flash: bool) -> list[Kernels]:
-    """The fastest first."""
+    """List the kernels to try, fastest first."""
     choices = product((engine.settings.train.compiles_on(engine.ranks.device.type), False), (flash, False))
     return list(dict.fromkeys(Kernels(flash, compiled) for compiled, flash in choices))
 
 
-def _failure_once_it_fits(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | None:
-    """Halves an automatic micro-batch for as long as memory runs out."""
+def _try_until_it_fits(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | None:
+    """Return the first failure, if any. With train.micro_batch=auto, halve the micro-batch while memory runs out."""
     while (failure := _first_failure(engine, phase_rows)) and failure.kind == "out of memory":
         if engine.settings.train.micro_batch != "auto" or engine.micro_batch == 1:
             break
@@ -60,7 +61,7 @@ def _failure_once_it_fits(engine: Engine, phase_rows: dict[Phase, Rows]) -> Find
 
 def _first_failure(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | None:
     for samples in _samples_of_each_shape(engine, phase_rows):
-        own = _try(engine, samples)
+        own = _try_shape(engine, samples)
         # A failed pass leaves gradients and tensors behind, and the plain path's blocks would fragment the memory.
         engine.model.zero_grad()
         gc.collect()
@@ -79,24 +80,24 @@ def _first_failure(engine: Engine, phase_rows: dict[Phase, Rows]) -> Finding | N
 
 
 def _samples_of_each_shape(engine: Engine, phase_rows: dict[Phase, Rows]) -> Iterator[list[Batch]]:
-    """Micro-batches of real text. Without the compiler, a phase's largest shape stands for all."""
+    """Yield micro-batches of real text for each shape. Without compilation, only a phase's largest shape is tried."""
     schedules, ranks = engine.settings.schedules, engine.ranks
-    for phase, text in phase_rows.items():
+    for phase, stream in phase_rows.items():
         shapes = phase_shapes(schedules, phase, ranks.size, engine.micro_batch)
         if not engine.kernels.compiled:
-            share = math.ceil(phase.global_batch / ranks.size)
-            shapes = [shapes[0]._replace(rows=min(share, schedules.micro_batch_at(phase.seq_len, engine.micro_batch)))]
-        mask_rate, _ = lowest_and_highest_mask_rate(schedules, phase)
+            shard = math.ceil(phase.global_batch / ranks.size)
+            shapes = [shapes[0]._replace(rows=min(shard, schedules.micro_batch_at(phase.seq_len, engine.micro_batch)))]
+        mask_rate, _ = mask_rate_bounds(schedules, phase)
         for rows, slots in shapes:
             own = range(ranks.rank * _SAMPLES * rows, (ranks.rank + 1) * _SAMPLES * rows)
-            yield [micro.padded(rows, slots) for micro in text.batch(own, mask_rate).split(rows)]
+            yield [micro.padded(rows, slots) for micro in stream.batch(own, mask_rate).split(rows)]
 
 
-def _try(engine: Engine, samples: list[Batch]) -> Finding | None:
+def _try_shape(engine: Engine, samples: list[Batch]) -> Finding | None:
     try:
         finding = None if engine.kernels == PLAIN else check_kernels(engine, samples)
-        with engine.exchange.holding_its_memory():
-            loss, gradients = run_fast_path(engine, samples[0])  # with dropout, which takes other kernels
+        with engine.exchange.reserving_memory():
+            loss, gradients = run_fast_path(engine, samples[0])  # with dropout, which uses other kernels
         finite = math.isfinite(loss + torch.nn.utils.get_total_norm(gradients.values()))
     except torch.OutOfMemoryError:
         return Finding("out of memory", "out of memory")

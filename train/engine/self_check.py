@@ -1,4 +1,4 @@
-"""Compare the engine's kernels with the plain path, on the run's own weights and text."""
+"""Compare the fast kernels with the plain path (masked attention, uncompiled), on the run's own weights and text."""
 
 import math
 import statistics
@@ -18,13 +18,13 @@ from ..runtime.hardware import DTYPES
 from .engine import Engine
 
 # Rounding alone moves a 16-bit gradient by 1% on random weights, and by far more on some trained ones. So both
-# paths are measured against fp32, and the fast one may be this many times as far off as the plain one, plus a floor.
+# paths are compared with fp32, and the fast path's error may be this many times the plain path's, plus a floor.
 _ROUNDING_FACTOR = 3
 _FLOORS = {"fp32": 1e-3, "fp16": 5e-3, "bf16": 1e-2}
-_TOO_NOISY = 0.15  # if rounding moves the usual module's gradient further, a wrong one could pass too
+_TOO_NOISY = 0.15  # if the median module's rounding error is larger, a wrong gradient could pass too
 _HIGHEST_LOSS_SCALE = 2.0**12  # a run starts higher, where fp16 is expected to overflow
 _LOSS = "the loss"
-_PLAIN_PIECES = 4  # fp32 and masks take more memory than the micro-batch was sized for
+_PLAIN_PIECES = 4  # the plain path splits a micro-batch, because fp32 and attention masks need more memory
 
 
 class Finding(NamedTuple):
@@ -38,9 +38,9 @@ class Result(NamedTuple):
 
 
 def check_kernels(engine: Engine, samples: list[Batch]) -> Finding | None:
-    """None if the loss and the gradient are as close as rounding allows. It needs no other rank.
+    """Return None if the loss and the gradient are as close to fp32 as rounding allows. This needs no other rank.
 
-    On trained weights, one token's rounding now and then swings a whole gradient, while a faulty kernel fails every
+    On trained weights, one token's rounding occasionally shifts a whole gradient, whereas a faulty kernel fails every
     sample. So the first sample that passes ends the check.
     """
     findings, loss_scale = [], min(engine.zero.loss_scale, _HIGHEST_LOSS_SCALE)
@@ -48,13 +48,13 @@ def check_kernels(engine: Engine, samples: list[Batch]) -> Finding | None:
         if not (finding := _compare(engine, micro, loss_scale)):
             return None
         findings.append(finding)
-        loss_scale = max(1.0, loss_scale / 4)  # in case it made the plain path overflow
+        loss_scale = max(1.0, loss_scale / 4)  # in case the scale made the plain path overflow
     faults = [finding for finding in findings if finding.kind == "fault"]
     return faults[0] if 2 * len(faults) > len(findings) else next(rest for rest in findings if rest.kind != "fault")
 
 
 def run_fast_path(engine: Engine, micro: Batch, loss_scale: float = 1.0) -> Result:
-    """One micro-batch as in training, but nothing is sent."""
+    """Run one micro-batch forward and backward as in training, but without communication."""
     totals, factors = engine.totals(micro), loss_scale * mean_factors(engine.losses, micro).to(engine.ranks.device)
     engine.exchange.backward(totals, factors, first=True, last=False)
     watchdog.beat()
@@ -76,11 +76,11 @@ def _compare(engine: Engine, micro: Batch, loss_scale: float) -> Finding | None:
         errors, rounding = _errors(fast, exact), _errors(plain, exact)
     except torch.OutOfMemoryError:  # falling back to the plain path would end a run that does fit
         return Finding("not checked", "the plain path does not fit in memory")
-    usual = statistics.median_high(rounding.values())
-    if usual > _TOO_NOISY or math.inf in rounding.values():
+    median = statistics.median_high(rounding.values())
+    if median > _TOO_NOISY or math.inf in rounding.values():
         return Finding("not checked", "the plain path itself is far from fp32 on these weights")
     allowed = {
-        name: _ROUNDING_FACTOR * (own if name == _LOSS else max(own, usual)) + _FLOORS[engine.precision]
+        name: _ROUNDING_FACTOR * (own if name == _LOSS else max(own, median)) + _FLOORS[engine.precision]
         for name, own in rounding.items()
     }
     worst = max(errors, key=lambda name: errors[name] / allowed[name])
@@ -111,7 +111,7 @@ def _plain_result(model: PretrainingModel, losses: Losses, micro: Batch, factors
 
 
 def _errors(found: Result, exact: Result) -> dict[str, float]:
-    """Relative errors: of the loss, and of each module's gradient. A bias alone would be too small to judge."""
+    """Return the relative error of the loss and of each module's gradient. A bias alone is too small to judge."""
     modules: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     for name, gradient in exact.gradients.items():
         modules[f"the gradient of {name.rpartition('.')[0]}"].append((found.gradients[name], gradient))
@@ -127,12 +127,12 @@ def _relative_error(pairs: list[tuple[Tensor, Tensor]]) -> float:
 
 @contextmanager
 def _without_dropout(model: nn.Module) -> Iterator[None]:
-    """Unlike eval(), this keeps gradient checkpointing on."""
-    rates = {module: module.p for module in model.modules() if isinstance(module, nn.Dropout)}
-    for module in rates:
+    """Turn dropout off. Unlike eval(), this keeps gradient checkpointing on."""
+    probabilities = {module: module.p for module in model.modules() if isinstance(module, nn.Dropout)}
+    for module in probabilities:
         module.p = 0.0
     try:
         yield
     finally:
-        for module, rate in rates.items():
-            module.p = rate
+        for module, probability in probabilities.items():
+            module.p = probability

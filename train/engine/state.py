@@ -1,4 +1,4 @@
-"""Move training state between ZeRO's flat partitions and a checkpoint's whole tensors."""
+"""Convert training state between ZeRO's flat partitions and the unsharded tensors of a checkpoint."""
 
 from deepspeed.utils import (
     safe_get_full_fp32_param,
@@ -16,7 +16,7 @@ from .engine import Engine
 
 
 def gather_parts(engine: Engine) -> dict[str, dict[str, Tensor]]:
-    """The fp32 master weights, then each of Adam's moments. All ranks take part; the leader gets them."""
+    """Gather the fp32 master weights and Adam's moments. Every rank must call this, but only rank 0 gets tensors."""
     engine.exchange.finish()
     partitions = engine.zero.partitions
     require_same_weights([part.weights for part in partitions], [part.master for part in partitions], engine.ranks)
@@ -35,7 +35,7 @@ def gather_parts(engine: Engine) -> dict[str, dict[str, Tensor]]:
 
 
 def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
-    """Each rank takes its partition from the whole tensors, however many saved them. None is the run's start."""
+    """Load a checkpoint saved by any number of ranks. If `checkpoint` is None, initialise the weights from the seed."""
     engine.exchange.finish()
     if checkpoint:
         record = checkpoint.record()
@@ -55,7 +55,7 @@ def restore(engine: Engine, checkpoint: Checkpoint | None) -> Progress:
     if checkpoint:
         for moment in MOMENTS:
             for name, whole in checkpoint.tensors(moment).items():
-                if name in trained:  # a branch may give up the pair task
+                if name in trained:  # a branch may drop the pair task, which freezes its head
                     safe_set_full_optimizer_state(trained[name], whole, moment)
 
     engine.zero.restore_scaler(scaler)

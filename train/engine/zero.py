@@ -1,7 +1,7 @@
-"""DeepSpeed's ZeRO-2 optimizer. This is the only module that touches its private state, which pins its version.
+"""Wrap DeepSpeed's ZeRO-2 optimizer. Only this module touches DeepSpeed's private state, so its version is pinned.
 
-DeepSpeed keeps the partitioned master weights and moments, the loss scaler, the clipping and the update. Its own
-communication is taken out: it all-reduces where a reduce-scatter would do, and waits for the GPU many times a step.
+DeepSpeed handles the sharded master weights and moments, loss scaling, clipping and the update. Its own communication
+is disabled, because it all-reduces where a reduce-scatter would do, and waits for the GPU many times a step.
 """
 
 from typing import Any, NamedTuple
@@ -21,14 +21,14 @@ _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis
 class Partition(NamedTuple):
     """A block of weights as ZeRO lays it out: flat, and cut into one equal shard for each rank."""
 
-    weights: Tensor  # all of them, in the training precision; the model's parameters are views of this
+    weights: Tensor  # the whole block, in the training precision; the model's parameters are views of this
     offsets: list[int]  # of each parameter in `weights`
     master: Tensor  # this rank's shard in fp32, which the optimizer updates
     gradient: Tensor  # of `master`; the exchange fills it
 
 
 class _GradientShard(list[Tensor]):
-    """What ZeRO's step takes: a view for each parameter, and the flat tensor. Unlike its own, it outlives the step."""
+    """The gradient as ZeRO's step expects it: a view per parameter, and the flat tensor. It is reused across steps."""
 
     def __init__(self, built: Any) -> None:
         super().__init__(built)
@@ -40,13 +40,13 @@ class Zero:
         self, model: nn.Module, blocks: list[Block], settings: OptimizerSettings, config: dict[str, Any]
     ) -> None:
         if blocks[0].weights[0].is_cpu:
-            # This would compile a shared-memory op at start-up, which training does not use.
+            # DeepSpeed would otherwise compile a shared-memory op at start-up, which training does not use.
             deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
             deepspeed.get_accelerator().is_fp16_supported = lambda: True
-        # Its own copy of this group would have the default timeout, which on NCCL is ahead of the watchdog.
+        # DeepSpeed's own copy of this group would have the default timeout, which on NCCL fires before the watchdog.
         deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         groups = [{"params": block.weights, "weight_decay": settings.weight_decay * block.decayed} for block in blocks]
-        # An optimizer named in the JSON would need a compiler.
+        # An optimizer named in the DeepSpeed configuration would need a compiler, so use PyTorch's.
         self.adam = torch.optim.AdamW(groups, settings.lr, (settings.beta1, settings.beta2), settings.eps, fused=True)
         self.deepspeed, zero, _, _ = deepspeed.initialize(model=model, optimizer=self.adam, config=config)
         self._zero, self._scaler = zero, zero.loss_scaler
@@ -65,7 +65,7 @@ class Zero:
         )
         self.communication_dtype: torch.dtype = zero.communication_data_type
 
-        # Left to the first update, ZeRO would map only the first group's moments to their parameters.
+        # Create the moments now. In the first update, ZeRO would map only the first group's moments to parameters.
         for master in masters:
             moments = {moment: torch.zeros_like(master) for moment in MOMENTS}
             self.adam.state[master] = {"step": torch.zeros((), device=master.device), **moments}
@@ -80,7 +80,7 @@ class Zero:
         return bool(self._scaler.dynamic and self._scaler.cur_scale > self._scaler.min_scale)
 
     def scaler_state(self) -> dict[str, int | float]:
-        """Empty unless the loss scale is dynamic."""
+        """Return the loss scaler's state, which is empty unless the scale is dynamic."""
         return {field: getattr(self._scaler, field) for field in _SCALER_FIELDS} if self._scaler.dynamic else {}
 
     def restore_scaler(self, state: dict[str, int | float]) -> None:
@@ -88,7 +88,7 @@ class Zero:
             setattr(self._scaler, field, state.get(field, first))
 
     def step(self, lr: float, scaled_norm: float) -> bool:
-        """Clip the gradient, whose norm over all ranks is given, and update this rank's shards. False if skipped."""
+        """Clip the gradient, given its global norm, and update this rank's shards. Return False for a skipped step."""
         for group in self.adam.param_groups:
             group["lr"] = lr
         self._zero.scaled_global_norm = lambda: torch.tensor(scaled_norm)  # on the host, so ZeRO reads it at no cost

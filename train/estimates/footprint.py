@@ -1,4 +1,4 @@
-"""Estimates of the memory and the disk that a run needs, and the micro-batch that fits."""
+"""Estimate the memory and the disk space that a run needs, and choose a micro-batch size that fits."""
 
 import math
 
@@ -14,8 +14,8 @@ from ..settings import Settings
 
 CHECKPOINT_BYTES_PER_PARAMETER = 12
 OVERHEAD_BYTES = 1.5e9  # CUDA's context, NCCL's buffers and the blocks in flight
-USABLE_SHARE = 0.75  # leaves room for fragments, and for what the estimate misses
-# Tokens in a micro-batch, beyond which it is no faster.
+USABLE_FRACTION = 0.75  # of GPU memory; the rest is for fragmentation and for what the estimate misses
+# Micro-batches with more tokens than this are no faster.
 CPU_TOKENS, GPU_TOKENS = 2**11, 2**16
 
 
@@ -25,7 +25,7 @@ def count_parameters(settings: Settings, vocab_size: int) -> int:
 
 
 def disk_bytes(settings: Settings, parameters: int) -> int:
-    """The kept checkpoints, the milestones, the one being written, and the export."""
+    """Count the bytes of the kept checkpoints, the milestones, the checkpoint being written, and the export."""
     every = settings.checkpoint.keep_every
     checkpoints = settings.checkpoint.keep + (settings.train.steps // every if every else 0) + 1
     return parameters * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
@@ -34,70 +34,70 @@ def disk_bytes(settings: Settings, parameters: int) -> int:
 def activation_bytes(
     settings: Settings, vocab_size: int, precision: Precision, rows: int, length: int, flash: bool = False
 ) -> float:
-    """What the backward pass of one micro-batch keeps, uncompiled, with an attention kernel that stores no scores."""
+    """Estimate the activations that one micro-batch saves for backward, uncompiled and without attention scores."""
     model = settings.model
     up = 2 * model.intermediate if model.modern else model.intermediate
-    residual = model.hidden * (2 if model.pre_norm and precision == "fp16" else 1)  # which is then fp32
-    whole = (8 if model.modern else 6) * model.hidden + 2 * residual + 2 * up
+    residual = model.hidden * (2 if model.pre_norm and precision == "fp16" else 1)  # in that case it is kept in fp32
+    per_layer = (8 if model.modern else 6) * model.hidden + 2 * residual + 2 * up
     if model.modern and length >= BANDED_FROM and not flash:
-        whole += 2 * model.hidden  # two layers in three keep their keys and values three times
+        per_layer += 2 * model.hidden  # the local layers (two in three) store keys and values three times
     layers = {
-        "none": model.layers * whole,
-        "selective": model.layers * (5 * model.hidden + residual + up) + whole,
-        "full": model.layers * residual + whole,
+        "none": model.layers * per_layer,
+        "selective": model.layers * (5 * model.hidden + residual + up) + per_layer,
+        "full": model.layers * residual + per_layer,
     }[settings.train.gradient_checkpointing]
     masks = 0 if flash else 2 * length
-    return rows * length * (layers + masks + _logits(settings, vocab_size)) * width(precision)
+    return rows * length * (layers + masks + _logits_per_token(settings, vocab_size)) * width(precision)
 
 
 def device_bytes(
     settings: Settings, vocab_size: int, precision: Precision, ranks: int, rows: int, flash: bool = False
 ) -> float:
-    # Whole on each rank: the weights and the fp32 gradient sum. Shared out: master weights, moments, gradient.
-    shared_out = 16 / ranks if ranks > 1 else 12  # a lone rank's gradient is that sum
-    states = count_parameters(settings, vocab_size) * (width(precision) + 4 + shared_out)
+    # Replicated on each rank: the weights and the fp32 gradient sum. Sharded: master weights, moments and gradient.
+    sharded = 16 / ranks if ranks > 1 else 12  # a single rank uses the sum as its gradient
+    states = count_parameters(settings, vocab_size) * (width(precision) + 4 + sharded)
 
-    def passing(length: int) -> float:
+    def transient(length: int) -> float:
         count = settings.schedules.micro_batch_at(length, rows)
-        logit_gradients = count * length * _logits(settings, vocab_size) * width(precision)
+        logit_gradients = count * length * _logits_per_token(settings, vocab_size) * width(precision)
         return activation_bytes(settings, vocab_size, precision, count, length, flash) + logit_gradients
 
-    return states + max(passing(phase.seq_len) for phase in settings.schedules.phases) + OVERHEAD_BYTES
+    return states + max(transient(phase.seq_len) for phase in settings.schedules.phases) + OVERHEAD_BYTES
 
 
 def micro_batch(
     settings: Settings, vocab_size: int, precision: Precision, ranks: int, gpu_bytes: int | None, flash: bool = False
 ) -> int:
-    """The setting, or for `auto` the most rows that are worth it and fit. `gpu_bytes` is None on a CPU."""
+    """Return train.micro_batch, or for `auto` the most rows that fit and add speed. `gpu_bytes` is None on a CPU."""
     if settings.train.micro_batch != "auto":
         return settings.train.micro_batch
-    worth_it = max(1, (CPU_TOKENS if gpu_bytes is None else GPU_TOKENS) // settings.data.seq_len)
-    fractions = (  # of a step, in rows of the first phase
+    useful = max(1, (CPU_TOKENS if gpu_bytes is None else GPU_TOKENS) // settings.data.seq_len)
+    rows_per_rank = (  # in a step of each phase, counted in rows of the first phase's length
         math.ceil(phase.global_batch / ranks) * math.ceil(phase.seq_len / settings.data.seq_len)
         for phase in settings.schedules.phases
     )
-    rows, room = min(worth_it, max(fractions)), USABLE_SHARE * (gpu_bytes or math.inf)
+    rows, room = min(useful, max(rows_per_rank)), USABLE_FRACTION * (gpu_bytes or math.inf)
     while rows > 1 and device_bytes(settings, vocab_size, precision, ranks, rows, flash) > room:
         rows = math.ceil(rows / 2)
     return rows
 
 
 def least_free_memory(ranks: Ranks) -> int | None:
-    """That of the job's fullest GPU, or None on CPUs."""
+    """Return the free bytes on the job's fullest GPU, or None on CPUs."""
     return min(ranks.gather(torch.cuda.mem_get_info(ranks.device)[0])) if ranks.device.type == "cuda" else None
 
 
 def width(precision: Precision) -> int:
+    """Return the number of bytes per value."""
     return 4 if precision == "fp32" else 2
 
 
-def _logits(settings: Settings, vocab_size: int) -> float:
-    """For each token of a row."""
+def _logits_per_token(settings: Settings, vocab_size: int) -> float:
     return max(settings.data.mask_rate, settings.data.final_mask_rate or 0) * vocab_size
 
 
 def set_up_on(gpu: Gpu, ranks: int, settings: Settings, vocab_size: int) -> tuple[Precision, int, bool]:
-    """What a run on such GPUs would choose: the precision, the rows of a micro-batch, and FlashAttention or not."""
+    """Return what a run on these GPUs would choose: the precision, the micro-batch size, and FlashAttention or not."""
     precision = choose_precision(settings.train.precision, [gpu_precisions(gpu.capability)])
     flash = settings.train.flash_attention and supports_flash(
         gpu.capability, DTYPES[precision], settings.model.head_size

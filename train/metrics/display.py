@@ -1,4 +1,4 @@
-"""What a person sees: a progress bar on a terminal, plain lines in a log."""
+"""Show progress: as a bar on a terminal, and as plain lines in a log file."""
 
 from collections.abc import Mapping
 from datetime import timedelta

@@ -12,7 +12,7 @@ from ..checkpoint.run_dir import RunDir
 
 
 class MetricsLog:
-    """On a resume, both logs are cut back to the checkpoint."""
+    """Appends to both logs. On a resume, it first truncates them to the step of the checkpoint."""
 
     def __init__(self, run: RunDir, last_step: int) -> None:
         if run.metrics.exists():
@@ -36,7 +36,7 @@ class MetricsLog:
 
 
 def last_line(run: RunDir, field: str, up_to_step: float = float("inf")) -> dict[str, Any] | None:
-    """The last line of metrics.jsonl that has a value for `field`."""
+    """Return the last line of metrics.jsonl that has a value for `field`."""
     found = None
     with suppress(FileNotFoundError), run.metrics.open("rb") as file:
         for text in file:
@@ -54,4 +54,4 @@ def _line_steps(file: BinaryIO) -> Iterator[int]:
         try:
             yield json.loads(line)["step"]
         except (ValueError, KeyError, TypeError):
-            continue  # dropped if nothing to keep follows it
+            continue  # a corrupt line is dropped unless a line that is kept follows it

@@ -20,7 +20,7 @@ from .log import MetricsLog
 
 
 class Monitor:
-    """Every rank has one; only the leader's writes."""
+    """Every rank has a monitor, but only the one on rank 0 writes."""
 
     def __init__(
         self, engine: Engine, run: RunDir, settings: LogSettings, progress: Progress, lock: DirectoryLock
@@ -32,7 +32,7 @@ class Monitor:
         peaks = [peak_flops(name, engine.precision) or 0.0 for name in ranks.gather(device_name(ranks.device))]
         self._peak_flops = sum(peaks) if all(peaks) else None
         self._model, self._exchange = engine.model, engine.exchange
-        self._loading = Work(0, 0.0)  # of the step under way
+        self._loading = Work(0, 0.0)  # the data loading of the current step
         self._work: list[Work] = []
         self._stragglers: str | None = None
         self._open_window(progress)

@@ -1,4 +1,4 @@
-"""`train.profile`: a trace of a few steps, which Perfetto opens."""
+"""`train.profile`: record a trace of a few steps, to be viewed in Perfetto."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -10,11 +10,11 @@ from ...common.console import say
 from ...common.files import new_file
 from ...data.stream.batch import Batch
 
-UNTRACED_STEPS, TRACED_STEPS = 3, 3  # the first steps of a start are not typical
+UNTRACED_STEPS, TRACED_STEPS = 3, 3  # the first steps after start-up are not typical
 
 
 def traced(batches: Generator[Batch], steps: range, folder: Path) -> Generator[Batch]:
-    """Passes the batches on, and traces all that happens between some of them."""
+    """Yield the batches unchanged, and profile the steps that consume a few of them."""
     untraced = min(UNTRACED_STEPS, max(0, len(steps) - TRACED_STEPS))
     chosen = steps[untraced : untraced + TRACED_STEPS]
 
@@ -23,7 +23,7 @@ def traced(batches: Generator[Batch], steps: range, folder: Path) -> Generator[B
         path = folder / f"step-{chosen[0]:08d}.json"
         with new_file(path) as staging:
             trace.export_chrome_trace(str(staging))
-        say(f"Wrote a trace from step {chosen[0]} on to {path}. Open it at https://ui.perfetto.dev.")
+        say(f"Wrote a trace that starts at step {chosen[0]} to {path}. Open it at https://ui.perfetto.dev.")
 
     warm_up = min(1, untraced)
     plan = schedule(wait=untraced - warm_up, warmup=warm_up, active=len(chosen), repeat=1)

@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 from ...data.stream.masking import NO_LABEL
 
-# Logits in a chunk: what a CPU's cache holds, or enough to keep a GPU busy.
+# The number of logits in a chunk: few enough for a CPU's cache, or enough to keep a GPU busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**19, 2**26
 
 
 def summed_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Of logits [rows, slots, vocabulary], over the slots that have a label."""
+    """Sum the cross-entropy of `logits` [rows, slots, vocabulary] over the slots that have a label."""
     logits, labels = logits.flatten(0, 1), labels.flatten()
     if torch.compiler.is_compiling():  # the compiler fuses the copy away
         return F.cross_entropy(logits.float(), labels, ignore_index=NO_LABEL, reduction="sum")
@@ -34,11 +34,11 @@ class _CrossEntropy(torch.autograd.Function):
         return -torch.cat(scores).where(used, 0).sum()
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
         logits, used, answers = ctx.saved_tensors
-        gradient, weights = torch.empty_like(logits), used * outer
+        gradient, weights = torch.empty_like(logits), used * grad_output
         for rows in _chunks(logits):
-            # Scaled while still in fp32: most probabilities are too small for fp16 without the loss scale.
+            # Scale while still in fp32: without the loss scale, most probabilities would underflow in fp16.
             weighted = logits[rows].softmax(1, dtype=torch.float32).mul_(weights[rows])
             gradient[rows] = weighted.scatter_add_(1, answers[rows], -weights[rows])
         return gradient, None

@@ -1,4 +1,4 @@
-"""Named losses. The engine, the loop, evaluation and the metrics carry whichever ones the objectives return."""
+"""Named losses. The engine, the loop, evaluation and the metrics handle any losses that the objectives return."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Loss:
 
     total: Callable[[Logits, Batch], Tensor]
     count: Callable[[Batch], Tensor]
-    weight: float = 1.0  # in what training minimises; a metric such as accuracy has 0, and is only logged
+    weight: float = 1.0  # in the training loss; a metric such as accuracy has weight 0 and is only logged
     in_training: bool = True  # if False, it is computed on the held-out rows only
     compilable: bool = False  # whether `total` is compiled when the model is
 
@@ -40,5 +40,5 @@ def weights_of(losses: Losses) -> Tensor:
 
 
 def mean_factors(losses: Losses, batch: Batch) -> Tensor:
-    """What to multiply the totals by, so that their sum is the training loss of this batch alone."""
+    """Return the factors that turn the totals into this batch's own training loss: (totals * factors).sum()."""
     return weights_of(losses) / counts_of(losses, batch).cpu().clamp(min=1)

@@ -12,7 +12,7 @@ from .losses import Loss, Losses
 def losses(settings: Settings) -> Losses:
     return {
         "loss": Loss(_cross_entropy, _count, compilable=True),
-        "accuracy": Loss(_correct, _count, weight=0, in_training=False),  # it would cost a pass over all the logits
+        "accuracy": Loss(_correct, _count, weight=0, in_training=False),  # saves a pass over the logits in training
     }
 
 

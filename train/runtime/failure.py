@@ -1,4 +1,4 @@
-"""Report an error once, however many ranks meet it."""
+"""Report an error once, even if many ranks raise it."""
 
 import os
 import time
@@ -12,7 +12,7 @@ LEADER_HEAD_START_SECONDS = 10
 
 
 def report_failure(error: Exception) -> None:
-    """Most faults hit every rank. The leader tells of them, and its exit ends the others' wait to do so."""
+    """Print the error. Most errors hit every rank, so the others wait: rank 0's exit ends them before they print."""
     if rank := int(os.environ.get("RANK", 0)):
         release_signals()
         time.sleep(LEADER_HEAD_START_SECONDS)

@@ -15,14 +15,13 @@ OUT_OF_MEMORY_ADVICE = "Lower train.micro_batch, or set train.gradient_checkpoin
 
 def agree_on_precision(asked: Literal["auto", Precision], ranks: Ranks) -> Precision:
     if asked != "auto" and ranks.device.type == "cpu":
-        return asked  # a CPU emulates any, which serves for rehearsals
+        return asked  # a CPU can emulate any precision, which is useful for trial runs
     return choose_precision(asked, ranks.gather(native_precisions(ranks.device)))
 
 
 def agree_on_flash(head_size: int, precision: Precision, ranks: Ranks) -> bool:
-    """Whether every device of the job can run FlashAttention."""
+    """Return whether every device of the job can run FlashAttention."""
     if ranks.device.type != "cuda":
         return False
-    return supports_flash(
-        min(ranks.gather(torch.cuda.get_device_capability(ranks.device))), DTYPES[precision], head_size
-    )
+    oldest = min(ranks.gather(torch.cuda.get_device_capability(ranks.device)))
+    return supports_flash(oldest, DTYPES[precision], head_size)

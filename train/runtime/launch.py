@@ -1,4 +1,4 @@
-"""Start ranks, join them into a job, and end them."""
+"""Start the rank processes, join them into a process group, and shut them down."""
 
 import logging
 import os
@@ -32,8 +32,8 @@ RankWork = Callable[[Ranks], object]
 
 def launch(work: RankWork, count: int | None, stall_minutes: float) -> NoReturn:
     """Run `work` on `count` ranks, by default one for each GPU, and exit. This process may be a rank itself."""
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # a launcher has started it
-        _be_rank(work, "env://", stall_minutes)
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # srun or torchrun started this process as a rank
+        _run_rank(work, "env://", stall_minutes)
     if _rank_count(count) == 1:
         be_local_rank(0, work, 1, None, stall_minutes)
     sys.exit(spawn_ranks(work, count, stall_minutes))
@@ -47,28 +47,28 @@ def _rank_count(asked: int | None) -> int:
 
 
 def be_local_rank(
-    rank: int, work: RankWork, count: int, meeting: str | None, stall_minutes: float = STALL_MINUTES
+    rank: int, work: RankWork, count: int, init_method: str | None, stall_minutes: float = STALL_MINUTES
 ) -> NoReturn:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count))
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    _be_rank(work, meeting, stall_minutes)
+    _run_rank(work, init_method, stall_minutes)
 
 
 def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
-    """Run `work` in child processes, pass any stop signal on to them, and return their exit status."""
-    count, passed_on = _rank_count(count), False
+    """Run `work` in child processes, forward any stop signal to them, and return their exit status."""
+    count, forwarded = _rank_count(count), False
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, watching_signals():  # ranks that meet in a file need no free port
-        # The ranks inherit the block and lift it once they have handlers, so that an early signal waits for them.
+    with tempfile.TemporaryDirectory() as folder, watching_signals():  # a file rendezvous needs no free port
+        # The ranks inherit the blocked signals and unblock them once they have handlers, so no early signal is lost.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with hidden_main_module():
-            ranks = spawn(be_local_rank, (work, count, f"file://{folder}/meeting", stall_minutes), count, join=False)
+            ranks = spawn(be_local_rank, (work, count, f"file://{folder}/store", stall_minutes), count, join=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
             while not ranks.join(timeout=0.1):
-                if stop_asked() and not passed_on:
+                if stop_asked() and not forwarded:
                     ranks.processes[0].terminate()  # a signal to one rank stops them all
-                    passed_on = True
+                    forwarded = True
         except ProcessExitedException as error:
             if error.signal_name and not stop_asked():
                 warn(f"Error: rank {error.error_index} was killed by {error.signal_name}. The same command resumes.")
@@ -76,13 +76,13 @@ def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
     return 0
 
 
-def _be_rank(work: RankWork, meeting: str | None, stall_minutes: float) -> NoReturn:
+def _run_rank(work: RankWork, init_method: str | None, stall_minutes: float) -> NoReturn:
     rank, status = int(os.environ["RANK"]), 1
     watch_signals()
     outlive_the_output()
     watchdog.start(rank, stall_minutes)
     try:
-        work(_join(rank, meeting, stall_minutes))
+        work(_join_group(rank, init_method, stall_minutes))
         status = 0
     except torch.OutOfMemoryError as error:
         report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {OUT_OF_MEMORY_ADVICE}"))
@@ -100,15 +100,15 @@ def _is_lost_contact(error: Exception) -> bool:
     return isinstance(error, RuntimeError) and bool(re.search("(closed|reset) by peer|Broken pipe", str(error)))
 
 
-def _join(rank: int, meeting: str | None, stall_minutes: float) -> Ranks:
+def _join_group(rank: int, init_method: str | None, stall_minutes: float) -> Ranks:
     size, gpus = int(os.environ["WORLD_SIZE"]), gpu_count()
     device = claim_device(int(os.environ.setdefault("LOCAL_RANK", "0")), gpus)
     os.environ["DS_ACCELERATOR"] = device.type
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch|deepspeed")
     dist.init_process_group(
         "nccl" if gpus else "gloo",
-        init_method=meeting,
-        store=None if meeting else dist.HashStore(),  # type: ignore[attr-defined]
+        init_method=init_method,
+        store=None if init_method else dist.HashStore(),  # type: ignore[attr-defined]
         rank=rank,
         world_size=size,
         device_id=device if gpus else None,

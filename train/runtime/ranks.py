@@ -1,4 +1,4 @@
-"""The processes of a job, and the few things they say to each other outside the engine."""
+"""This process's rank in the job, and the small collectives that are used outside the engine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ class Ranks:
     rank: int
     size: int
     device: torch.device
-    hosts: tuple[str, ...]  # of each rank
+    hosts: tuple[str, ...]  # the host name of each rank
 
     @property
     def is_leader(self) -> bool:
-        """The leader alone prints, and writes to the run directory."""
+        """Rank 0 is the leader. Only the leader prints and writes to the run directory."""
         return self.rank == 0
 
     @property
@@ -49,12 +49,12 @@ class Ranks:
         return values
 
     def part(self) -> None:
-        """End all communication in step, so that no rank exits with data still on its way to another."""
+        """Synchronise, then destroy the process group, so that no rank exits while its data is still in flight."""
         self.sum(0)
         dist.destroy_process_group()
 
     def from_leader(self, work: Callable[[], T]) -> T:
-        """Do `work` on the leader while the others wait, and give its result or its refusal to all."""
+        """Run `work` on the leader while the others wait. Return its result, or raise its error, on every rank."""
         result: list[Any] = [None]
         if self.is_leader:
             try:

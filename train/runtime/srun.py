@@ -1,20 +1,20 @@
-"""Ranks that srun started, one to a task."""
+"""Support ranks that were started by Slurm's srun, one per task."""
 
 import os
 import subprocess
 
 from ...common.errors import UserError
 
-_FIRST_PORT, _PORTS = 20_000, 9_000  # below the range that outgoing connections draw from
+_FIRST_PORT, _PORTS = 20_000, 9_000  # below the range of ephemeral ports
 
 
 def is_task() -> bool:
-    """A lone task, like a shell from `srun --pty`, starts ranks of its own."""
+    """Return whether srun started this process as a rank. A single task or a `--pty` shell starts its own ranks."""
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 and "SLURM_PTY_PORT" not in os.environ
 
 
 def adopt_rank() -> None:
-    """Say what Slurm says in the variables that torch reads, unless another launcher already has."""
+    """Translate Slurm's environment variables into torch.distributed's, unless another launcher has set those."""
     env = os.environ
     if "RANK" in env or not is_task():
         return

@@ -1,4 +1,4 @@
-"""End a rank that makes no progress, with its stack: a hung job would burn its allocation unseen."""
+"""Print the stack of a rank that makes no progress and end it, so that a hung job does not waste its allocation."""
 
 import faulthandler
 import os
@@ -10,13 +10,13 @@ import traceback
 from datetime import timedelta
 
 _TICK_SECONDS = 0.5
-_LINGER_SECONDS = 3  # the first exit ends the job, and the other ranks have stacks to show
+_LINGER_SECONDS = 3  # the first exit ends the job, so give the other ranks time to print their stacks
 
 _progressed, _stopped = threading.Event(), threading.Event()
 
 
 def collective_timeout(stall_minutes: float) -> timedelta:
-    """Later than the watchdog, which says more."""
+    """Return a timeout longer than the watchdog's, because the watchdog's report is more useful."""
     return timedelta(minutes=stall_minutes + 5)
 
 
@@ -25,7 +25,7 @@ def beat() -> None:
 
 
 def start(rank: int, minutes: float) -> None:
-    faulthandler.enable()  # a stack for crashes in native code, too
+    faulthandler.enable()  # also print a stack for a crash in native code
     threading.Thread(target=_watch, args=(rank, minutes), name="watchdog", daemon=True).start()
 
 
@@ -43,7 +43,7 @@ def _watch(rank: int, minutes: float) -> None:
     stack = "".join(traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0]))
     report = (
         f"Error: rank {rank} on {socket.gethostname()} made no progress for train.stall_minutes={minutes:g}. "
-        f"The rank to look at is one that is silent, or not waiting for the others. This one is at:\n{stack}"
+        f"Suspect a rank that prints no stack or is not waiting for the others. This rank is at:\n{stack}"
     )
     print(report, end="", file=sys.stderr, flush=True)
     time.sleep(_LINGER_SECONDS)
