@@ -24,13 +24,22 @@ define install
 	$(1)/bin/pip install --constraint $(1)/constraints.txt --editable '.[dev]' $(3)
 endef
 
-.PHONY: demo test test-hub test-cuda test-cuda12 test-cuda13 gpu-check lint setup
+.PHONY: demo test test-quick test-benchmarks test-hub test-cuda test-cuda12 test-cuda13 gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
 
 test: setup
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+# Some of every package, in about a minute.
+test-quick: setup
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/common tests/model tests/test_stored.py tests/hub/test_export.py \
+		$(addprefix tests/data/test_,corpus.py readers.py stream.py) $(addprefix tests/train/test_,damage.py loss.py settings.py) \
+		tests/tasks/test_task_files.py
+
+test-benchmarks: setup
+	$(BIN)/pytest --numprocesses=2 -m benchmark tests/benchmarks
 
 test-hub: setup
 	$(BIN)/pytest --numprocesses=2 -m hub
@@ -42,7 +51,7 @@ test-cuda: .venv-cuda12/installed .venv-cuda13/installed
 # The stand-in computes nothing, so the oldest torch also runs the engine's and the model's numbers on the CPU.
 # ON_CUDA12 selects among them, as pytest -k does.
 test-cuda12: .venv-cuda12/installed
-	.venv-cuda12/bin/pytest -m 'not gpu and not hub' -k '$(ON_CUDA12)' tests/cuda $(addprefix tests/test_,engine.py flash.py stored.py)
+	.venv-cuda12/bin/pytest -m 'not gpu and not hub' -k '$(ON_CUDA12)' tests/cuda tests/train/test_engine.py tests/model/test_flash.py tests/test_stored.py
 
 test-cuda13: .venv-cuda13/installed
 	.venv-cuda13/bin/pytest -m stand_in tests/cuda

@@ -35,11 +35,11 @@ def finetune(
     from ..tasks.files.loading import read_task
     from ..tasks.finetune import job
 
-    job.require_ours(Path(out))
+    job.require_new_or_resumable(Path(out))
     train_file = read_task(str(train), resolved.data)
     same_kind = resolved.data.model_copy(update={"task": train_file.kind})
     dev_file = read_task(str(dev), same_kind, split="validation") if dev else None
-    with hf_folder(str(model), lasting=resolved.method.is_peft) as folder:
+    with hf_folder(str(model), permanent=resolved.method.is_peft) as folder:
         return job.finetune(
             job.Job(folder, train_file, dev_file, Path(out), resolved, backbone, identity_of(str(model)))
         )
@@ -64,7 +64,7 @@ class Model:
             raise UserError('predict takes a list of inputs, such as ["a text"].')
         examples = [Example(one) if isinstance(one, str) else Example(*one) for one in inputs]
         for example in examples:
-            self._predictor.require_fit(example)
+            self._predictor.check_input_count(example)
         return self._predictor.predict(examples)
 
     def predict_file(

@@ -47,7 +47,7 @@ def run_rank(settings: Settings, ranks: "Ranks") -> bool:
 
     with closing(DirectoryLock(settings.run.dir)) as lock:
         step = run_job(settings, ranks, lock, _first_weights).step
-        ranks.part()
+        ranks.shut_down()
         if ranks.is_leader and step == settings.train.steps:
             watchdog.stop()
             from ..hub.export import export_finished  # training itself never imports transformers

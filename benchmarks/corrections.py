@@ -19,7 +19,7 @@ from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.files.sheets import write_sheet
 from bertforge.tasks.settings import FileSettings
 
-RARE_CLASSES, RARE_ROWS, CORRECTED_ROWS, CLIENTS = 10, 3, 40, 4
+RARE_ROWS, CORRECTED_ROWS, CLIENTS = 3, 40, 4
 
 
 def main() -> None:
@@ -27,15 +27,16 @@ def main() -> None:
     for name in ("model", "train", "test"):
         parser.add_argument(name)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--rare-classes", type=int, default=10)
     args = parser.parse_args()
-    lots, out, state = random.Random(0), args.out, f"--state={args.out / 'state'}"
+    rng, out, state = random.Random(0), args.out, f"--state={args.out / 'state'}"
     train, test = (
         [{"text": one.text, "label": one.label} for one in read_task(name, FileSettings()).examples]
         for name in (args.train, args.test)
     )
-    lots.shuffle(train)
+    rng.shuffle(train)
     labels = sorted({row["label"] for row in train})
-    rare, seen = lots.sample(labels, RARE_CLASSES), Counter()
+    rare, seen = rng.sample(labels, args.rare_classes), Counter()
     dev, earlier, later = train[: len(train) // 10], [], []
     for row in train[len(dev) :]:
         seen[row["label"]] += 1
@@ -56,15 +57,16 @@ def main() -> None:
 
         def tell(stage: str) -> None:
             batches = ([row["text"] for row in test[start : start + 200]] for start in range(0, len(test), 200))
-            said = [
+            predicted = [
                 one for texts in batches for one in client.post("/predict", json={"text": texts}).json()["predictions"]
             ]
             right = Counter(
-                (row["label"] in rare, row["label"] == one["label"]) for row, one in zip(test, said, strict=True)
+                (row["label"] in rare, row["label"] == one["label"]) for row, one in zip(test, predicted, strict=True)
             )
-            shares = [right[group, True] / (right[group, True] + right[group, False]) for group in (True, False)]
+            fractions = [right[group, True] / (right[group, True] + right[group, False]) for group in (True, False)]
             print(
-                f"{stage}: version {said[0]['version']}; rare classes {shares[0]:.1%}, the rest {shares[1]:.1%}",
+                f"{stage}: version {predicted[0]['version']};",
+                f"rare classes {fractions[0]:.1%}, the rest {fractions[1]:.1%}",
                 flush=True,
             )
 
@@ -92,7 +94,7 @@ def main() -> None:
             Counter(one.answer["version"] if one.answer else "failed" for one in load.result()),
         )
         tell("After")
-        correct([row | {"label": lots.choice(rare)} for row in earlier[:500]], out / "wrong.csv")
+        correct([row | {"label": rng.choice(rare)} for row in earlier[:500]], out / "wrong.csv")
         subprocess.run([BERTFORGE, "update", *files, state, "train.epochs=1"])
         tell("After wrong corrections")
 

@@ -8,8 +8,8 @@ import argparse
 import numpy as np
 import torch
 
-from bertforge.serve.drift import FEWEST_OUTPUTS, measure_drift
-from bertforge.tasks.calibration import watched_output
+from bertforge.serve.drift import MIN_OUTPUTS, measure_drift
+from bertforge.tasks.calibration import drift_value
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.models.task_model import open_task_model
 from bertforge.tasks.predictor import Predictor
@@ -21,14 +21,14 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("files", nargs=2)
     args = parser.parse_args()
-    predictor, lots = Predictor(open_task_model(args.model, torch.device("cpu"))), np.random.default_rng(0)
+    predictor, rng = Predictor(open_task_model(args.model, torch.device("cpu"))), np.random.default_rng(0)
     for name in args.files:
         outputs = [
-            watched_output(one, predictor.model.spec)
+            drift_value(one, predictor.model.spec)
             for one in predictor.predict(read_task(name, FileSettings(), labelled=False).examples)
         ]
-        for size in (FEWEST_OUTPUTS, 1_000, 10_000):
-            found = [measure_drift(predictor.model.spec.dev_outputs, lots.choice(outputs, size)) for _ in range(100)]
+        for size in (MIN_OUTPUTS, 1_000, 10_000):
+            found = [measure_drift(predictor.model.spec.dev_outputs, rng.choice(outputs, size)) for _ in range(100)]
             distance = np.median([one.statistic for one in found])
             print(f"{name}, windows of {size:,}: {sum(one.flagged for one in found)} flagged; median D {distance:.2f}")
 

@@ -21,8 +21,8 @@ def main() -> None:
     @app.post("/predict")
     def predict() -> dict:
         with torch.inference_mode():
-            shares = model(**tokenizer(request.json["text"], return_tensors="pt")).logits[0].softmax(dim=0)
-        return {"label": model.config.id2label[int(shares.argmax())], "confidence": float(shares.max())}
+            fractions = model(**tokenizer(request.json["text"], return_tensors="pt")).logits[0].softmax(dim=0)
+        return {"label": model.config.id2label[int(fractions.argmax())], "confidence": float(fractions.max())}
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     BaseWSGIServer.request_queue_size = 2_048

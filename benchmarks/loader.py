@@ -11,18 +11,17 @@ from bertforge.data.stream.mixture import open_mixture
 from bertforge.data.stream.rows import Rows
 from bertforge.recipes.loader import load_settings
 
-TOKENS = 20_000_000
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe")
     parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--tokens", type=int, default=20_000_000)
     args = parser.parse_args()
     settings = load_settings(args.recipe, args.overrides)
     data, size = settings.data, settings.train.global_batch
     rows = Rows(open_mixture(data.corpus), "train", data, seed=0)
-    steps = range(max(1, TOKENS // (size * data.seq_len)))
+    steps = range(max(1, args.tokens // (size * data.seq_len)))
     stream = StepStream(steps, lambda step: rows.batch(range(step * size, (step + 1) * size), data.mask_rate))
     start = time.perf_counter()
     tokens = sum(int(batch.lengths.sum()) for batch in load(stream, workers=1))

@@ -16,19 +16,18 @@ from bertforge.recipes.loader import load_settings
 from bertforge.train.build import new_model
 from bertforge.train.objectives.cross_entropy import summed_loss
 
-LENGTHS = (512, 2_048, 8_192)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe")
     parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[512, 2_048, 8_192])
     args = parser.parse_args()
     keep_freed_memory()
     settings = load_settings(args.recipe, args.overrides)
     model = new_model(settings, VOCAB_SIZE)
     print("| Length | ms a token | kB a token |\n|---|---|---|")
-    for length in LENGTHS:
+    for length in args.lengths:
         tokens = torch.randint(VOCAB_SIZE, (1, length))
         batch = Batch.of_whole_rows(tokens, tokens[:, : int(settings.data.mask_rate * length)])
 

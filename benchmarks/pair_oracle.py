@@ -40,7 +40,8 @@ def describe_pairs(mixture: Mixture, task: PairTask) -> str:
     guessed = ((votes[first[1::2], second[1::2]] > 0) == (signs[1::2] > 0)).mean()
     return (
         f"{task}: fill {filled / (128 * rows.per_epoch):.2%}, coverage {np.concatenate(seen).mean():.1%}, "
-        f"{in_pairs / filled:.1%} of the tokens in pairs, {np.mean(labels):.1%} negatives, {guessed:.1%} told by length"
+        f"{in_pairs / filled:.1%} of the tokens in pairs, {np.mean(labels):.1%} negatives, "
+        f"{guessed:.1%} accuracy from the lengths alone"
     )
 
 
@@ -74,7 +75,7 @@ def main() -> None:
         ours += losses
         masked_anew = collate([answers.where(answers != NO_LABEL, input_ids).tolist()])
         stock += score(masked_anew["input_ids"][0], segments, masked_anew["labels"][0])[0]
-    print(f"{args.model} tells {np.mean(right):.1%} of {len(right)} NSP pairs right")
+    print(f"{args.model} has an accuracy of {np.mean(right):.1%} on {len(right)} NSP pairs")
     for name, losses in (("our masks", ours), ("the stock collator's", stock)):
         print(f"MLM loss under {name}: {np.mean(losses):.3f} ± {np.std(losses) / len(losses) ** 0.5:.3f}")
 

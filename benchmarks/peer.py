@@ -85,7 +85,7 @@ def fit(model: PreTrainedModel, settings: Settings, mask_rate: float, **options:
 
 
 def trial(settings: Settings, micro_batch: int, compiled: bool) -> None:
-    """Report the stock twin's speed, unless it runs out of memory."""
+    """Report the transformers model's speed, unless it runs out of memory."""
     ids, train = open_corpus(settings.data.corpus).manifest.tokenizer, settings.train
     with device():
         weights = PretrainingModel(settings.model, ids.size).state_dict()

@@ -8,13 +8,13 @@ import argparse
 from bertforge.common.gpus import GPUS, Gpu, peak_flops
 from bertforge.data.settings import VOCAB_SIZE
 from bertforge.recipes.loader import load_settings
-from bertforge.train.estimates.footprint import set_up_on
+from bertforge.train.estimates.footprint import choices_for_gpu
 from bertforge.train.estimates.forecast import NETWORKS, Cluster, run_seconds
 from bertforge.train.settings import Settings
 
 
 def seconds(settings: Settings, gpu: Gpu, cluster: Cluster) -> float:
-    precision, rows, _ = set_up_on(gpu, cluster.ranks, settings, VOCAB_SIZE)
+    precision, rows, _ = choices_for_gpu(gpu, cluster.ranks, settings, VOCAB_SIZE)
     return run_seconds(settings, VOCAB_SIZE, precision, cluster, peak_flops(gpu.name, precision), rows)
 
 

@@ -25,13 +25,13 @@ from bertforge.data.stream.rows import Rows
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.progress import Progress, rows_of_step
 
-TOKENS, RANKS, STEP, FURTHER_STEPS = 10**12, 1_024, 1_000_000, 300
+RANKS, STEP, FURTHER_STEPS = 1_024, 1_000_000, 300
 
 
-def write_large_corpus(small: Path, folder: Path) -> None:
+def write_large_corpus(small: Path, folder: Path, tokens: int) -> None:
     manifest = open_corpus(small).manifest
     shard = manifest.splits["train"][0]
-    shards = [replace(shard, file=f"train-{n:05d}.arrow") for n in range(-(-TOKENS // shard.tokens))]
+    shards = [replace(shard, file=f"train-{n:05d}.arrow") for n in range(-(-tokens // shard.tokens))]
     for copy in shards:
         (folder / copy.file).symlink_to(small.resolve() / shard.file)
     shutil.copytree(small / "tokenizer", folder / "tokenizer")
@@ -56,12 +56,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--as-it-is", action="store_true", help="seek in CORPUS itself")
+    parser.add_argument("--tokens", type=float, default=1e12)
     args = parser.parse_args()
     if args.as_it_is:
         print(json.dumps({name: round(value, 2) for name, value in seek(args.corpus).items()}))
         return
     with tempfile.TemporaryDirectory() as folder:
-        write_large_corpus(args.corpus, Path(folder))
+        write_large_corpus(args.corpus, Path(folder), int(args.tokens))
         subprocess.run([sys.executable, __file__, folder, "--as-it-is"], check=True)  # with nothing in memory yet
 
 

@@ -19,7 +19,7 @@ from ours import resolve
 
 from bertforge.data.corpus import open_corpus
 from bertforge.model.heads import PretrainingModel
-from bertforge.train.estimates.footprint import width
+from bertforge.train.estimates.footprint import bytes_per_value
 from bertforge.train.estimates.forecast import Cluster, exchange_wait
 
 CLUSTER = Path(__file__).parent.parent / "tests/cluster.sh"
@@ -41,7 +41,10 @@ def main() -> None:
     settings, arguments = resolve("tiny", [*SETTINGS.split(), *args.overrides])
     with torch.device("meta"):
         model = PretrainingModel(settings.model, open_corpus(settings.data.corpus).manifest.tokenizer.size)
-    weight_bytes, tokens = width(settings.train.precision), settings.train.global_batch * settings.data.seq_len
+    weight_bytes, tokens = (
+        bytes_per_value(settings.train.precision),
+        settings.train.global_batch * settings.data.seq_len,
+    )
 
     def on_both_nodes(*command: object) -> None:
         srun = ["srun", "--nodes=2", "--ntasks-per-node=1", "env", "OMP_NUM_THREADS=1", "DS_ACCELERATOR=cpu"]

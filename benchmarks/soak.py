@@ -30,9 +30,9 @@ MOMENTS = {"start-up": 1, "training": 5, "save": 4}
 REPEATABLE = ("step", "loss", "lr", "grad_norm", "tokens", "eval_loss")
 
 
-def kill_once(command: list[str], run: RunDir, log: Path, dice: random.Random) -> str:
+def kill_once(command: list[str], run: RunDir, log: Path, rng: random.Random) -> str:
     """Returns the moment that it hit."""
-    (moment,) = dice.choices(list(MOMENTS), list(MOMENTS.values()))
+    (moment,) = rng.choices(list(MOMENTS), list(MOMENTS.values()))
     old_locks = set(run.path.glob(".lock/*"))
     with log.open("w") as output:
         job = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
@@ -47,13 +47,13 @@ def kill_once(command: list[str], run: RunDir, log: Path, dice: random.Random) -
 
     if moment == "start-up":
         wait_for(lambda: set(run.path.glob(".lock/*")) - old_locks)  # before that, it has touched nothing
-        time.sleep(dice.uniform(0, 0.3))
+        time.sleep(rng.uniform(0, 0.3))
     else:
         wait_for(lambda: "Watch" in log.read_text())
-        time.sleep(dice.uniform(0, 0.8 if moment == "training" else 0.3))
+        time.sleep(rng.uniform(0, 0.8 if moment == "training" else 0.3))
     if moment == "save":
         wait_for(saving)
-        time.sleep(dice.uniform(0, 0.02))
+        time.sleep(rng.uniform(0, 0.02))
     os.killpg(job.pid, signal.SIGKILL)
     job.wait()
     return "start-up" if "step " not in log.read_text().partition("Watch")[2] else "save" if saving() else "training"
@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     os.environ["DS_ACCELERATOR"] = "cpu"  # GPUs do not repeat bit for bit
-    dice, hits, steps, reached = random.Random(args.seed), Counter[str](), STEPS_PER_KILL * args.kills + 50, 0
+    rng, hits, steps, reached = random.Random(args.seed), Counter[str](), STEPS_PER_KILL * args.kills + 50, 0
 
     def command(run: RunDir) -> list[str]:
         where = [f"data.corpus={args.corpus}", f"run.dir={run.path}", f"train.steps={steps}"]
@@ -98,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         killed, whole, log = RunDir(Path(scratch, "killed")), RunDir(Path(scratch, "whole")), Path(scratch, "log")
         for kill in range(1, args.kills + 1):
-            hits[moment := kill_once(command(killed), killed, log, dice)] += 1
+            hits[moment := kill_once(command(killed), killed, log, rng)] += 1
             reached = check_nothing_lost(killed, log, reached)
             print(f"kill {kill}, in {moment}: step {reached} is safe", flush=True)
         for run in (killed, whole):

@@ -1,6 +1,6 @@
-"""Held-out loss when new terms start from their former pieces, and when they start from random rows.
+"""Held-out loss when added tokens start from their former pieces, and when they start from random rows.
 
-python benchmarks/terms.py MODEL CORPUS [section.key=value ...]    CORPUS has MODEL's tokenizer with added terms
+python benchmarks/terms.py MODEL CORPUS [section.key=value ...]    CORPUS has MODEL's tokenizer with added tokens
 """
 
 import argparse

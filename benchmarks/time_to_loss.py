@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe")
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--minutes", type=float, default=15, help="for each of the baseline's rates")
+    parser.add_argument("--minutes", type=float, default=15, help="for each of the baseline's learning rates")
     parser.add_argument("--rates", type=float, nargs="+", default=[5e-4, 1e-3, 2e-3])
     parser.add_argument("--batch", type=int, default=16, help="the baseline's")
     parser.add_argument("--seeds", type=int, default=3, help="of bertforge")
@@ -58,13 +58,17 @@ def main() -> None:
         baseline = json.loads(args.baseline.read_text())
     else:
         steps = round(60 * args.minutes / seconds)
-        print(f"The baseline takes {steps} steps at each rate.", flush=True)
+        print(f"The baseline takes {steps} steps at each learning rate.", flush=True)
         losses = {rate: train_default_bert(settings, args.batch, steps, rate)[1] for rate in args.rates}
         baseline = {"steps": steps, "losses": losses}
         if args.baseline:
             args.baseline.write_text(json.dumps(baseline))
     target, their_seconds = min(baseline["losses"].values()), baseline["steps"] * seconds
-    print(f"BertForMaskedLM, {baseline['steps']} steps in {their_seconds:.0f} s; loss by rate: {baseline['losses']}")
+    print(
+        f"BertForMaskedLM, {baseline['steps']} steps in {their_seconds:.0f} s",
+        f"Its loss at each learning rate: {baseline['losses']}",
+        sep="\n",
+    )
 
     for seed in range(args.seeds):
         changes = [f"run.seed={seed}", f"eval.every={EVAL_EVERY}"]

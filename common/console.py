@@ -17,7 +17,7 @@ class _LossyFile(io.FileIO):
             return len(data)
 
 
-def outlive_the_output() -> None:
+def ignore_output_errors() -> None:
     """Ignore errors in printing. Ctrl-C also kills `| tee` and a hang-up closes the terminal, but the run must save."""
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(io.BufferedWriter(_LossyFile(fd, "w", closefd=False)), errors="replace", line_buffering=True)

@@ -29,14 +29,16 @@ def gpu_count() -> int:
     return count
 
 
-def use_the_cpu_if_a_gpu_is_unusable() -> None:
+def fall_back_to_cpu() -> None:
     """Fall back to the CPU with a warning. Only the demo does this, because it is small enough for a CPU."""
     try:
         for index in range(gpu_count()):
             _require_kernels_for(torch.device("cuda", index))
     except UserError as error:
         if os.environ.get("RANK", "0") == "0":
-            warn(f"{str(error).removesuffix(USE_THE_CPU)}The demo goes on with the CPU, but other commands will stop.")
+            warn(
+                f"{str(error).removesuffix(USE_THE_CPU)}The demo continues with the CPU, but other commands will stop."
+            )
         os.environ["DS_ACCELERATOR"] = "cpu"
         gpu_count.cache_clear()
 

@@ -17,7 +17,7 @@ PARTIAL = ".partial-"
 @contextmanager
 def new_directory(target: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a hidden folder, next to `target` or in `scratch`, that is renamed to `target` if the block succeeds."""
-    require_vacant(target)
+    require_empty(target)
     target = target.resolve()
     staging = _staging_path(scratch / target.name if scratch else target)
     staging.mkdir(parents=True)
@@ -34,7 +34,7 @@ def new_directory(target: Path, scratch: Path | None = None) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def require_vacant(target: Path) -> None:
+def require_empty(target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} already exists. Name a new folder, or remove this one first.")
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from .errors import UserError
 
-BEAT_SECONDS = 2.0
-PATIENCE_SECONDS = 30.0
+HEARTBEAT_SECONDS = 2.0
+STALE_SECONDS = 30.0
 
 
 class Holder(BaseModel, frozen=True):
@@ -60,7 +60,7 @@ class DirectoryLock:
             raise InUse(f"Another job has taken over {self._directory}, so this job stops without writing to it.")
 
     def live_holder(self) -> str | None:
-        """Name the job that holds the lock, if any. This waits PATIENCE_SECONDS if a holder on another machine died."""
+        """Name the job that holds the lock, if any. This waits STALE_SECONDS if a holder on another machine died."""
         return self._live_holder(self._highest())
 
     def close(self) -> None:
@@ -77,7 +77,7 @@ class DirectoryLock:
             holder = _parse(first)
             if holder and holder.machine == _machine():
                 return holder.name if _start_time(holder.pid) == holder.started else None
-            deadline = time.monotonic() + PATIENCE_SECONDS
+            deadline = time.monotonic() + STALE_SECONDS
             while time.monotonic() < deadline:
                 time.sleep(0.2)
                 if path.read_bytes() != first:
@@ -87,7 +87,7 @@ class DirectoryLock:
         return None
 
     def _heartbeat(self) -> None:
-        while not self._closing.wait(BEAT_SECONDS):
+        while not self._closing.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
                 self._write(self._number, "r+")
 

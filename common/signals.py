@@ -39,7 +39,7 @@ def release_signals() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def stop_asked() -> bool:
+def stop_requested() -> bool:
     return _stop_requested
 
 

@@ -29,7 +29,7 @@ class Corpus:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.from_file(str(self.tokenizer_dir / "tokenizer.json"))
 
-    def require_fit_for(self, settings: DataSettings) -> None:
+    def require_compatible(self, settings: DataSettings) -> None:
         manifest = self.manifest
 
         def lacks(what: str, option: str) -> UserError:

@@ -12,10 +12,10 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from ..common.console import say, warn
 from ..common.errors import UserError
-from ..common.files import new_directory, require_vacant, set_aside
+from ..common.files import new_directory, require_empty, set_aside
 from ..model.heads import PretrainingModel
 from ..train.checkpoint.format import WEIGHTS, Checkpoint
-from ..train.checkpoint.run_dir import RunDir, run_and_step
+from ..train.checkpoint.run_dir import RunDir, parse_run_name
 from .model_card import model_card
 from .models import find_model, hf_model_of, tokenizer_of
 
@@ -27,7 +27,7 @@ _PROBE = "The Quick brown fox, Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京是中�
 
 def export_run(path: Path, out: Path, step: int | None = None) -> int:
     """Export the checkpoint of `step`, by default the newest intact one, and return its step."""
-    require_vacant(out)
+    require_empty(out)
     run = RunDir(path)
     checkpoint = run.pick_checkpoint(step, warn)
     record, hf_model = checkpoint.record(), hf_model_of(checkpoint)
@@ -54,14 +54,14 @@ def export_finished(path: Path, step: int) -> None:
 
 
 @contextmanager
-def hf_folder(name: str, lasting: bool) -> Iterator[str]:
-    """Yield a name for `from_pretrained`. An unexported checkpoint is exported temporarily, or refused if `lasting`."""
-    found, run = find_model(name), run_and_step(name)[0]
+def hf_folder(name: str, permanent: bool) -> Iterator[str]:
+    """Yield a name for `from_pretrained`. An unexported checkpoint is exported temporarily, or refused if `permanent`."""
+    found, run = find_model(name), parse_run_name(name)[0]
     if isinstance(found, str):
         yield found
     elif found.step == run.exported_step():
         yield str(run.export)
-    elif lasting:
+    elif permanent:
         raise UserError(
             "A model fine-tuned with this method keeps loading its backbone, but a run deletes old checkpoints. "
             f"Start from an export:\n  bertforge export {run.path} --step {found.step} --out DIR"

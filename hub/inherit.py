@@ -6,7 +6,7 @@ from typing import Any
 from ..common.errors import UserError
 from ..model.settings import ModelSettings
 from ..train.checkpoint.format import list_checkpoints
-from ..train.checkpoint.run_dir import RunDir, run_and_step
+from ..train.checkpoint.run_dir import RunDir, parse_run_name
 from ..train.settings import Settings
 
 _OVERRIDABLE = {"init_from", "dropout", "extension", "max_positions", "rope_base"}  # the rest come from the source
@@ -43,7 +43,7 @@ def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]
 
 def _saved_settings(planned: Settings, name: str) -> ModelSettings | None:
     """Return the model settings that this run, or the run it branches from, has already saved for this source."""
-    origin = [run_and_step(planned.run.origin)[0]] if planned.run.origin else []
+    origin = [parse_run_name(planned.run.origin)[0]] if planned.run.origin else []
     for run in (RunDir(planned.run.dir), *origin):
         for checkpoint in reversed(list_checkpoints(run.checkpoints)):
             with suppress(OSError, ValueError):  # damage is reported when the run is opened

@@ -12,7 +12,7 @@ from ..common.errors import UserError
 from ..data.stream.mixture import Mixture
 from ..data.tokenizer.added_tokens import pieces_of_added_tokens
 from ..data.tokenizer.load import load_tokenizer, loading
-from ..model.from_hf import Unsupported, our_tensors, settings_of
+from ..model.from_hf import Unsupported, from_hf_tensors, settings_of
 from ..model.heads import seeded_model
 from ..model.resizing import grow
 from ..model.settings import ModelSettings
@@ -56,7 +56,7 @@ def import_source(settings: Settings, mixture: Mixture) -> tuple[dict[str, Tenso
             raise Unsupported(f"has embeddings for {hf_model.config.vocab_size:,} of its tokenizer's {known:,} tokens")
         if model.roberta and hf_model.config.pad_token_id != mixture.vocabulary.pad:
             raise Unsupported("counts its positions from a pad_token_id that differs from its tokenizer's")
-        ours, new_heads = our_tensors(tensors, missing, weights.keys(), model.arch)
+        ours, new_heads = from_hf_tensors(tensors, missing, weights.keys(), model.arch)
         if broken := [tensor for tensor, values in ours.items() if not values.isfinite().all()]:
             raise Unsupported(f"has values that are not finite, in {broken[0]}")
     grow(weights, ours, model, pieces)

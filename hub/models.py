@@ -14,7 +14,7 @@ from ..data.tokenizer.load import describe, load_tokenizer, loading
 from ..model.to_hf import to_hf_model
 from ..tasks.models.spec import PLAN, SPEC, weights_identity
 from ..train.checkpoint.format import SUMS, WEIGHTS, Checkpoint, Record, list_checkpoints
-from ..train.checkpoint.run_dir import RunDir, run_and_step
+from ..train.checkpoint.run_dir import RunDir, parse_run_name
 
 _TASK_HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 
@@ -38,7 +38,7 @@ def tokenizer_of(run: RunDir, record: Record) -> PreTrainedTokenizerFast:
 
 def find_model(name: str) -> Checkpoint | str:
     """Resolve RUN or RUN@STEP to a checkpoint. For anything else, return a name for `from_pretrained`."""
-    run, step = run_and_step(name)
+    run, step = parse_run_name(name)
     if not run.exists():
         return name
     if step is None and run.export.exists() and not list_checkpoints(run.checkpoints):
@@ -47,14 +47,14 @@ def find_model(name: str) -> Checkpoint | str:
 
 
 def tokenizer_name(name: str) -> str:
-    run, _ = run_and_step(name)
+    run, _ = parse_run_name(name)
     return str(run.tokenizer) if run.exists() else name
 
 
 def has_task_head(name: str) -> bool:
     if Path(name, PLAN).exists() or Path(name, SPEC).exists():
         return True
-    if run_and_step(name)[0].exists():
+    if parse_run_name(name)[0].exists():
         return False
     with loading(name, "model"):
         classes = AutoConfig.from_pretrained(name, trust_remote_code=False).architectures
@@ -64,7 +64,7 @@ def has_task_head(name: str) -> bool:
 def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     found = find_model(name)
     if isinstance(found, Checkpoint):
-        hf_model, tokenizer = hf_model_of(found), tokenizer_of(run_and_step(name)[0], found.record())
+        hf_model, tokenizer = hf_model_of(found), tokenizer_of(parse_run_name(name)[0], found.record())
         model = AutoModelForMaskedLM.from_config(hf_model.config)
         weights = hf_model.state_dict()
         model.load_state_dict({name: weights[name] for name in model.state_dict()})

@@ -19,7 +19,7 @@ from ..common.signals import release_signals
 from ..data.corpus import Corpus
 from ..data.settings import VOCAB_SIZE
 from ..data.stream.mixture import Mixture, open_mixture
-from ..train.checkpoint.resume import find_start, require_work_for_all
+from ..train.checkpoint.resume import find_start, require_rows_for_all_ranks
 from ..train.checkpoint.run_dir import RunDir
 from ..train.engine.config import deepspeed_config
 from ..train.estimates import footprint, forecast
@@ -55,7 +55,7 @@ class Report:
             verdict, text = "FAIL", str(error)
             self.failures.append(name)
         self.line(verdict, name, text)
-        watchdog.beat()
+        watchdog.heartbeat()
         return verdict == "ok"
 
     def line(self, verdict: str, name: str, text: str) -> None:
@@ -74,7 +74,7 @@ def examine(plan: Plan, ranks: Ranks) -> None:
         speed, found = measure_network(ranks)
         report.line("ok", "network", found)
     # Only the leader continues, without the watchdog, because verifying a large corpus can take any length of time.
-    ranks.part()
+    ranks.shut_down()
     watchdog.stop()
     if not ranks.is_leader:
         return
@@ -139,7 +139,7 @@ def _gradients(settings: Settings, precision: Precision, ranks: Ranks) -> str:
 def _corpus(settings: Settings, count: int) -> str:
     mixture = open_mixture(settings.data.corpus)
     mixture.verify()
-    require_work_for_all(settings, mixture, count)
+    require_rows_for_all_ranks(settings, mixture, count)
     return "\n".join(
         f"{corpus.path}: {abbreviated(corpus.manifest.tokens)} tokens, and every checksum matches"
         for corpus in mixture.corpora
@@ -192,7 +192,7 @@ def _support(gpu: Gpu) -> str:
 
 
 def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
-    precision, rows, flash = footprint.set_up_on(gpu, count, settings, vocab_size)
+    precision, rows, flash = footprint.choices_for_gpu(gpu, count, settings, vocab_size)
     remark = deepspeed_config(settings.train, settings.optimizer.clip, precision, count, rows).remark
     needed = footprint.device_bytes(settings, vocab_size, precision, count, rows, flash)
     sizes = f"{needed / 2**30:.1f} of {gpu.memory / 2**30:.0f} GiB"
@@ -205,7 +205,7 @@ def _memory(settings: Settings, vocab_size: int, gpu: Gpu, count: int) -> str:
 def _report_time(
     report: Report, settings: Settings, vocab_size: int, gpu: Gpu, count: int, clusters: dict[str, forecast.Cluster]
 ) -> None:
-    precision, rows, _ = footprint.set_up_on(gpu, count, settings, vocab_size)
+    precision, rows, _ = footprint.choices_for_gpu(gpu, count, settings, vocab_size)
     if not (peak := peak_flops(gpu.name, precision)):
         report.line("skip", "time", f"the speed of {gpu.name} in {precision} is not known")
         return

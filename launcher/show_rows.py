@@ -29,7 +29,7 @@ def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: 
         raise UserError(f"There is no step {step:,}: train.steps is {settings.train.steps:,}.")
     mixture = open_mixture(settings.data.corpus)
     for corpus in mixture.corpora:
-        corpus.require_fit_for(settings.data)
+        corpus.require_compatible(settings.data)
     rows = Rows(mixture, "train", settings.data.at_length(settings.schedules.phase_at(step).seq_len), settings.run.seed)
     batch = rows.batch(numbers[:count], settings.schedules.mask_rate(step))
     if as_json:

@@ -74,7 +74,7 @@ def _modern(config: Any) -> dict[str, Any]:
     }
 
 
-def our_tensors(
+def from_hf_tensors(
     source: Mapping[str, Tensor], missing: Collection[str], names: Collection[str], arch: Arch
 ) -> tuple[dict[str, Tensor], list[str]]:
     """Convert the source's tensors to our `names`, and list the heads it lacks. A partly present head is an error."""

@@ -8,7 +8,7 @@ from scipy.stats import ks_2samp
 
 SIGNIFICANCE = 0.01
 MIN_STATISTIC = 0.15  # with enough traffic, any difference is significant
-FEWEST_OUTPUTS, MAX_OUTPUTS = 200, 10_000
+MIN_OUTPUTS, MAX_OUTPUTS = 200, 10_000
 
 
 class Drift(NamedTuple):
@@ -32,7 +32,7 @@ class DriftMonitor:
 
     def close_window(self) -> Drift | None:
         """Test the recent outputs and clear them. If there are too few, return None and keep collecting."""
-        if not self._reference or len(self.recent) < FEWEST_OUTPUTS:
+        if not self._reference or len(self.recent) < MIN_OUTPUTS:
             return None
         self.last = measure_drift(self._reference, list(self.recent))
         self.recent.clear()

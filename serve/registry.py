@@ -20,7 +20,7 @@ from .store import Release, Store
 log = logging.getLogger("bertforge.serve")
 
 
-class Served:
+class ServedModel:
     def __init__(self, task: str, model: str, backbone: str | None, device: torch.device) -> None:
         self.predictor = Predictor(open_task_model(model, device, backbone, share=True))
         self.spec, self.kind = self.predictor.model.spec, self.predictor.model.kind
@@ -33,7 +33,9 @@ class Served:
 class Registry:
     def __init__(self, store: Store, folder: Path, device: torch.device) -> None:
         self.store, self._folder, self.device = store, folder, device
-        self.served: dict[str, Served] = {}  # once serving, it is replaced and never mutated, so readers need no lock
+        self.served: dict[
+            str, ServedModel
+        ] = {}  # once serving, it is replaced and never mutated, so readers need no lock
         self._lock = threading.Lock()
         self._command_line_tasks: list[str] = []
         self._failed: set[Release] = set()
@@ -42,7 +44,7 @@ class Registry:
         """Serve the command line's models. If one was served before and then updated, keep serving the update."""
         self._command_line_tasks, history = list(models), self.store.history(with_withdrawn=True)
         for task, model in models.items():
-            served = Served(task, model, backbone, self.device)
+            served = ServedModel(task, model, backbone, self.device)
             named = served.release._replace(by_command=True)
             before = [release.version for release in history.get(task, []) if release.by_command]
             if reset or before[-1:] != [named.version]:
@@ -76,14 +78,14 @@ class Registry:
             self.served = served
         return failures
 
-    def put(self, task: str, model: str, backbone: str | None) -> Served:
+    def put(self, task: str, model: str, backbone: str | None) -> ServedModel:
         """Add or replace a task. `model` and `backbone` name folders inside the models folder."""
         if not re.fullmatch(TASK_NAME, task):
             raise UserError("A task's name has up to 64 letters, digits, dots, dashes and underscores.")
         with self._lock:
             folder = self._in_models_folder(model)
             backbone = self._in_models_folder(backbone) if backbone else self._trusted_backbone(folder)
-            served = Served(task, folder, backbone, self.device)
+            served = ServedModel(task, folder, backbone, self.device)
             if (old := self.served.get(task)) is None:
                 self.store.forget(task)
             elif old.spec.kind != served.spec.kind:
@@ -96,7 +98,7 @@ class Registry:
         log.info("Task %s is now version %s.", task, served.release.version)
         return served
 
-    def roll_back(self, task: str) -> Served:
+    def roll_back(self, task: str) -> ServedModel:
         with self._lock:
             *earlier, last = self.store.history()[task]
             if not earlier:
@@ -127,8 +129,8 @@ class Registry:
                 backbone = named.release.backbone if named.spec.backbone else named.release.model
         self.store.relocate(release._replace(model=_absolute(str(model)), backbone=backbone))
 
-    def _reopen(self, release: Release) -> Served:
-        served = Served(release.task, release.model, release.backbone, self.device)
+    def _reopen(self, release: Release) -> ServedModel:
+        served = ServedModel(release.task, release.model, release.backbone, self.device)
         if served.release.version != release.version:
             raise UserError(f"{release.model} has changed since it was version {release.version}.")
         return served

@@ -33,7 +33,7 @@ def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: S
         log.setLevel(logging.INFO)
         keep_freed_memory()
         store = Store(settings.state, create=True)
-        stack.enter_context(store.served_alone())
+        stack.enter_context(store.lock_for_server())
         registry = Registry(store, settings.models_folder, best_device())
         settings.models_folder.mkdir(parents=True, exist_ok=True)
         registry.start(models, backbone, reset)

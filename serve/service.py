@@ -6,12 +6,12 @@ import time
 from datetime import date
 
 from ..common.errors import UserError
-from ..tasks.calibration import watched_output
+from ..tasks.calibration import drift_value
 from ..tasks.examples import Example, Prediction
 from .batcher import Batcher
 from .feedback.report import write_daily_report
 from .metrics import Metrics
-from .registry import Registry, Served, log
+from .registry import Registry, ServedModel, log
 from .schemas import Correction, Facts, Question
 from .settings import ServeSettings
 from .store import Row, RowSource
@@ -35,7 +35,7 @@ class Service:
         self.metrics = Metrics(self.batcher)
         self._samples: list[Row] = []
 
-    def served(self, task: str | None) -> Served:
+    def served(self, task: str | None) -> ServedModel:
         tasks = self.registry.served
         if (task := next(iter(tasks), "") if task is None else task) not in tasks:
             raise NoSuchTask(f"There is no such task. The tasks are: {', '.join(tasks)}.")
@@ -43,11 +43,11 @@ class Service:
 
     async def answer(self, question: Question) -> list[Prediction]:
         served, examples = self.served(question.task), question.examples()
-        served.predictor.require_fit(examples[0])
+        served.predictor.check_input_count(examples[0])
         task, answers = served.release.task, []
         for example, prediction in zip(examples, await self.batcher.predict(served.predictor, examples), strict=True):
             defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
-            served.drift_monitor.recent.append(watched_output(prediction, served.spec))
+            served.drift_monitor.recent.append(drift_value(prediction, served.spec))
             self.metrics.answers.labels(task, str(defer).lower()).inc()
             if random.random() < self.settings.sample:
                 self._samples.append(_row(served, "sample", example, prediction, prediction[served.kind.answer_field]))
@@ -60,7 +60,7 @@ class Service:
         field = served.kind.answer_field
         if correction.batched or (target := correction.model_dump()[field]) is None:
             raise UserError(f'Give one input, and its correct "{field}".')
-        served.predictor.require_fit(example)
+        served.predictor.check_input_count(example)
         served.kind.correct(example, target, served.spec)
         (prediction,) = await self.batcher.predict(served.predictor, [example])
         ids = await asyncio.to_thread(self.registry.store.add, [_row(served, "feedback", example, prediction, target)])
@@ -68,7 +68,7 @@ class Service:
             raise StoreFull("Too many corrections are waiting for review. See `bertforge review`.")
         return ids[0]
 
-    def describe(self, served: Served) -> Facts:
+    def describe(self, served: ServedModel) -> Facts:
         release, spec, drift = served.release, served.spec, served.drift_monitor.last
         facts = {"task": release.task, "version": release.version, "kind": spec.kind, "method": spec.method.name}
         return {**facts, "labels": spec.labels, "drift": drift and drift._asdict()}
@@ -115,5 +115,5 @@ class Service:
                 log.info("Wrote %s.", out)
 
 
-def _row(served: Served, source: RowSource, example: Example, prediction: Prediction, target: object) -> Row:
+def _row(served: ServedModel, source: RowSource, example: Example, prediction: Prediction, target: object) -> Row:
     return Row(served.release.task, source, served.release.version, example.text, example.pair, prediction, target)

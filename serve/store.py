@@ -67,7 +67,7 @@ class Store:
                 db.executescript(f"{_TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
     @contextmanager
-    def served_alone(self) -> Iterator[None]:
+    def lock_for_server(self) -> Iterator[None]:
         """Keep a second server out, which would replace the first one's models with its own."""
         with closing(DirectoryLock(self.path.parent, "give this server its own --state")) as self._lock:
             self._lock.acquire()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..common.console import warn
 from ..common.errors import UserError
-from ..common.files import new_directory, new_file, require_vacant
+from ..common.files import new_directory, new_file, require_empty
 from .examples import Prediction, TaskFile
 from .files.loading import read_task
 from .files.sheets import write_sheet
@@ -22,7 +22,7 @@ def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labe
     spec = predictor.model.spec
     file = read_task(name, settings.model_copy(update={"task": spec.kind}), labelled, split)
     try:
-        predictor.require_fit(file.examples[0])
+        predictor.check_input_count(file.examples[0])
     except UserError as error:
         raise UserError(f"{error} Name the columns of {name} with data.text=NAME and data.pair=NAME.") from error
     if not labelled:
@@ -66,7 +66,7 @@ def evaluate_file(
     predictor: Predictor, name: str, settings: FileSettings, split: str, report: Path | None
 ) -> dict[str, float]:
     if report:
-        require_vacant(report)
+        require_empty(report)
     examples = read_for_model(predictor, name, settings, True, split).examples
     predictions = predictor.predict(examples)
     scored = score(predictor.model.spec.kind, examples, predictions)

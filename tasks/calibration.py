@@ -27,12 +27,12 @@ def calibrate(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> 
         correct = [not error for error in score(spec.kind, dev, raw).errors]
         spec = spec.model_copy(update={"platt": _fit_platt([one["confidence"] for one in raw], correct)})
     final = predictions()
-    watched = np.sort([watched_output(prediction, spec) for prediction in final])
+    watched = np.sort([drift_value(prediction, spec) for prediction in final])
     sample = watched[np.linspace(0, len(watched) - 1, min(MAX_DEV_OUTPUTS, len(watched))).round().astype(int)]
     return spec.model_copy(update={"dev_outputs": sample.tolist()}), final
 
 
-def watched_output(prediction: Prediction, spec: Spec) -> float:
+def drift_value(prediction: Prediction, spec: Spec) -> float:
     """Return the value that the drift test monitors: the confidence, or the predicted value if there is none."""
     return float(prediction[get_kind(spec.kind).answer_field if prediction["confidence"] is None else "confidence"])
 

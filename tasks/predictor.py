@@ -28,7 +28,7 @@ class Predictor:
         outputs = zip(examples, self.outputs(examples), strict=True)
         return [decode(example, output, self.model.spec) for example, output in outputs]
 
-    def require_fit(self, example: Example) -> None:
+    def check_input_count(self, example: Example) -> None:
         pairs = self.model.spec.pairs
         if pairs is not None and pairs != (example.pair is not None):
             names = " and ".join(self.model.kind.input_names)

@@ -25,7 +25,7 @@ from bertforge.data.stream.mixture import Mixture
 from bertforge.data.stream.rows import Rows
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.format import WEIGHTS, list_checkpoints
-from bertforge.train.runtime.launch import be_local_rank
+from bertforge.train.runtime.launch import run_local_rank
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
@@ -81,7 +81,7 @@ def _rank(rank, work, count, folder, stall_minutes):
     os.dup2(log, 2)
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-    be_local_rank(rank, work, count, f"file://{folder}/meeting", stall_minutes)
+    run_local_rank(rank, work, count, f"file://{folder}/meeting", stall_minutes)
 
 
 def attempt(settings, ranks=1, faults=()):

@@ -61,7 +61,7 @@ class Evaluator:
                     totals[name], counts[name] = totals[name] + loss.total(logits, batch), counts[name] + count
             if ranks.is_leader and not samples:
                 samples = list(_samples(on_host, logits.tokens.argmax(dim=-1).cpu(), self.mixture))
-            watchdog.beat()
+            watchdog.heartbeat()
         sums = {name: ranks.sum(totals[name], counts[name]) for name in losses}
         return Evaluation({name: total / count for name, (total, count) in sums.items() if count}, samples)
 

@@ -13,7 +13,7 @@ from ..data.stream.rows import Rows
 from .build import losses_of, new_engine, new_model
 from .checkpoint.format import Record
 from .checkpoint.progress import Progress, read_rollbacks
-from .checkpoint.resume import Importer, open_run, require_work_for_all
+from .checkpoint.resume import Importer, open_run, require_rows_for_all_ranks
 from .checkpoint.run_dir import RunDir
 from .divergence import Diverged, roll_back
 from .engine.config import deepspeed_config
@@ -32,7 +32,7 @@ from .settings import Settings
 
 def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Importer) -> Progress:
     mixture = open_mixture(settings.data.corpus)
-    require_work_for_all(settings, mixture, ranks.size)
+    require_rows_for_all_ranks(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
     flash = settings.train.flash_attention and agree_on_flash(settings.model.head_size, precision, ranks)
     rows_for = partial(micro_batch, settings, mixture.vocabulary.size, precision, ranks.size, least_free_memory(ranks))
@@ -44,7 +44,7 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
     checkpoint = ranks.from_leader(lambda: open_run(settings, mixture, lock, importer))
     if checkpoint and checkpoint.step == settings.train.steps:
         return checkpoint.record().progress
-    watchdog.beat()
+    watchdog.heartbeat()
 
     with torch.device("meta"):  # `restore` supplies the weights
         model = new_model(settings, mixture.vocabulary.size)

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from ..common.lock import DirectoryLock
-from ..common.signals import stop_asked
+from ..common.signals import stop_requested
 from ..data.stream.batch import Batch
 from ..data.stream.loader import StepStream, load, shard_of
 from ..data.stream.rows import Rows
@@ -56,9 +56,9 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
         for step, batch in zip(steps, monitor.timed(batches), strict=False):
             own_losses = engine.accumulate(batch, step)
             # Signals and clocks differ between ranks, so the ranks vote on stopping and saving.
-            votes = {"stop": stop_asked(), "overdue": job.saver.is_overdue()}
+            votes = {"stop": stop_requested(), "overdue": job.saver.is_overdue()}
             update, sums = engine.update(step, tokens=batch.lengths.sum(), **votes, **own_losses)
-            watchdog.beat()
+            watchdog.heartbeat()
 
             phase, loss, tokens = schedules.phase_at(step), sums["loss"], int(sums["tokens"])
             progress = next_progress(progress, settings.divergence, phase, loss, update, tokens, rows_of(step).stop)

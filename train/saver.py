@@ -38,5 +38,5 @@ class Saver:
             self._run.prune(self._settings.keep)
 
         engine.ranks.from_leader(write)
-        watchdog.beat()
+        watchdog.heartbeat()
         self._saved_at = time.monotonic()

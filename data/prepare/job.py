@@ -22,7 +22,7 @@ from transformers import PreTrainedTokenizerFast
 
 from ...common.console import warn
 from ...common.errors import UserError
-from ...common.files import new_directory, replace_text, require_vacant
+from ...common.files import new_directory, replace_text, require_empty
 from ...common.hashing import key
 from ...common.lock import DirectoryLock, InUse
 from ...common.workers import hidden_main_module
@@ -107,7 +107,7 @@ def prepare_corpus(
         raise UserError(f"--held-out is a fraction from 0 to 1, such as 0.01, and not {fraction:g}.")
     if preparation.chinese_words:
         chinese_extra("rjieba")  # report a missing library once here, not in each worker
-    require_vacant(out)
+    require_empty(out)
     work = work_folder(out)
     if workers.tasks == 1 and work.exists():
         warn(f"Resuming from the finished parts in {work}.")

@@ -42,7 +42,7 @@ def read_table(path: Path, request: Request) -> Iterator[Record]:
     for number, cells in _split_rows(chain(top[last:], lines), separator, len(names)):
         if isinstance(cells, Fault):
             yield Record(f"line {number}", cells)
-        elif cells == names or not "".join(cells).strip():
+        elif _named(cells) == names or not "".join(cells).strip():
             yield Record(f"line {number}", None)
         elif "".join(cells[len(names) :]).strip() or len(cells) <= names.index(wanted[0]):
             problem = f"{len(cells)} fields, and the header has {len(names)}. Check the row's quotes."
@@ -63,7 +63,7 @@ def _find_header(lines: dict[int, str], request: Request) -> Header | None:
             # In a headerless table, a label such as "question" may look like a name, but it recurs in its column.
             recurs = any(row[known[0] :][:1] == [names[known[0]]] and row != names for row in rows)
             if request.only_column or len(known) > 1 or not recurs:
-                header = Header(number, separator, [name or f"unnamed {at}" for at, name in enumerate(names, start=1)])
+                header = Header(number, separator, _named(names))
                 candidates.append(((0 if request.only_column else -len(known), index, -len(names)), header))
     return min(candidates, key=itemgetter(0))[1] if candidates else None
 
@@ -81,6 +81,10 @@ def _without_header(path: Path, lines: dict[int, str], request: Request) -> Head
     if all(len(row) == len(_COLA) and row[1] in ("0", "1") and not row[2].strip("*?") for row in rows):
         return Header(0, separator, _COLA)
     return Header(0, separator, [str(number) for number in range(1, len(rows[0]) + 1)])
+
+
+def _named(cells: list[str]) -> list[str]:
+    return [cell.strip() or f"unnamed {number}" for number, cell in enumerate(cells, start=1)]
 
 
 def _cells(line: str, separator: str) -> list[str]:

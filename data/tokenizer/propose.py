@@ -26,7 +26,7 @@ Words = tuple[str, ...]
 
 
 class Proposal(NamedTuple):
-    term: str
+    word: str
     uses: int
     pieces: list[str]
     score: float
@@ -61,7 +61,7 @@ def propose_words(documents: list[str], tokenizer: PreTrainedTokenizerFast, min_
                 idf = math.log((1 + len(documents)) / min(len(documents), word_documents[word]))
                 pieces = [backend.id_to_token(piece) or "" for piece in ids]
                 proposals.append(Proposal(word, count, pieces, count * idf * tokens_saved))
-    return sorted(proposals, key=lambda proposal: (-proposal.score, proposal.term))
+    return sorted(proposals, key=lambda proposal: (-proposal.score, proposal.word))
 
 
 def _is_compound(words: Words, uses: Counter[Words]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...common.console import warn
 from ...common.errors import UserError
-from ...common.files import new_directory, require_vacant
+from ...common.files import new_directory, require_empty
 from ...data.tokenizer.cleaning import Cleaning
 from ..options import TOKENIZER_HELP, add_inputs, source_of
 
@@ -22,7 +22,7 @@ def run(args: Namespace) -> None:
     from ...data.tokenizer.propose import count_tokens, describe_saving, open_with_sample
     from ...hub.models import tokenizer_name
 
-    require_vacant(args.out)
+    require_empty(args.out)
     words, cleaning = read_word_list(args.terms), Cleaning(unicode=args.normalize, simplified=args.simplified)
     tokenizer, documents = open_with_sample(tokenizer_name(args.tokenizer), cleaning, source_of(args))
     grown, added = with_added_tokens(tokenizer, words)

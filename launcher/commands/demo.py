@@ -42,11 +42,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ...common.devices import use_the_cpu_if_a_gpu_is_unusable
+    from ...common.devices import fall_back_to_cpu
     from ...train.runtime.launch import launch
 
     settings = load_settings("tiny", OVERRIDES + with_deepspeed_config(args, args.overrides))
-    use_the_cpu_if_a_gpu_is_unusable()
+    fall_back_to_cpu()
     launch(partial(_demo, settings), args.ranks, settings.train.stall_minutes)
 
 

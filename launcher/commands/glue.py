@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
     for (model, task, seed), result in list(results.items())[args.task[0] - 1 :: args.task[1]]:
         if not result.exists():
             warn(f"{model} on {task}, seed {seed}")
-            with hf_folder(model, lasting=False) as source:
+            with hf_folder(model, permanent=False) as source:
                 seeded = load_sections(FinetuneSettings, overrides | {"run.seed": seed}, "glue")
                 run_trial(source, task, args.data, seeded, result, model)
     if waiting := sum(not result.exists() for result in results.values()):
@@ -64,9 +64,9 @@ def run(args: Namespace) -> None:
 
 def _models(model: str, every_checkpoint: bool) -> list[str]:
     from ...train.checkpoint.format import list_checkpoints
-    from ...train.checkpoint.run_dir import run_and_step
+    from ...train.checkpoint.run_dir import parse_run_name
 
-    run, step = run_and_step(model)
+    run, step = parse_run_name(model)
     steps = [checkpoint.step for checkpoint in list_checkpoints(run.checkpoints)]
     if every_checkpoint and not steps:
         raise UserError(f"--checkpoints compares a run's checkpoints, and {model} has none.")

@@ -27,11 +27,11 @@ def run(args: Namespace) -> None:
     proposals = propose_words(documents, tokenizer, args.min_uses)[: args.top]
     if not proposals:
         raise UserError(f"{args.tokenizer} splits no word that is used {args.min_uses} times. Lower --min-uses.")
-    words = [proposal.term for proposal in proposals]
+    words = [proposal.word for proposal in proposals]
     args.out.parent.mkdir(parents=True, exist_ok=True)
     replace_text(args.out, LIST_HEADER + "".join(f"{word}\n" for word in words))
     for proposal in proposals[:15]:
-        print(f"{proposal.uses:>9,}  {proposal.term}  ({' '.join(proposal.pieces)})")
+        print(f"{proposal.uses:>9,}  {proposal.word}  ({' '.join(proposal.pieces)})")
     before, after = (count_tokens(documents, one) for one in (tokenizer, with_added_tokens(tokenizer, words)[0]))
     print(f"Wrote {len(words):,} words to {args.out}. {describe_saving(documents, before, after)}")
     print("Edit the list, then give it to `bertforge add-terms`.")

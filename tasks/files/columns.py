@@ -91,7 +91,9 @@ def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled
         return found[0] if found else None
 
     text, pair, label = given("text"), given("pair"), given("label") if labelled else None
-    if numbered and not text:
+    if numbered and not text and label and len(names) == 2:
+        text = next(other for other in names if other != label)
+    elif numbered and not text:
         text, label = _guess_from_content(rows, names) or (None, label)
     if not text and not pair:
         pairs = ([_named([part], [n for n in names if n != label]) for part in parts] for parts in _PAIRS)

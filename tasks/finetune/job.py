@@ -68,7 +68,7 @@ def finetune(job: Job) -> dict[str, Any]:
 
 @contextmanager
 def _locked(out: Path) -> Iterator[DirectoryLock]:
-    require_ours(out)
+    require_new_or_resumable(out)
     try:
         with closing(DirectoryLock(out, "name another --out")) as lock:
             lock.acquire()
@@ -81,7 +81,7 @@ def _locked(out: Path) -> Iterator[DirectoryLock]:
             out.rmdir()
 
 
-def require_ours(out: Path) -> None:
+def require_new_or_resumable(out: Path) -> None:
     if out.is_file() or (not (out / PLAN).exists() and any(not path.name.startswith(".") for path in out.glob("*"))):
         raise UserError(f"{out} already exists. Name a new folder, or remove this one first.")
 

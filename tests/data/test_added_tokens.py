@@ -64,7 +64,7 @@ def test_compounds_are_found_and_ranked_by_what_they_save(chinese):
     documents = [f"{rng.choice(before)}量子退火{rng.choice(after)}" for _ in range(60)] + ["研究"] * 100
     documents += ["Qubitz and the list"] * 10 + ["qubitz"] * 10
     proposals = propose_words(documents, chinese, min_uses=15)
-    words = {proposal.term: proposal.uses for proposal in proposals}
+    words = {proposal.word: proposal.uses for proposal in proposals}
     assert words["量子退火"] == 60 and words["qubitz"] == 20 and words.keys().isdisjoint({"量子", "退火", "the"})
     assert words["研究"] > 60 and list(words).index("量子退火") < list(words).index("研究")
 

@@ -107,7 +107,7 @@ def test_chinese_word_masking_follows_the_segmenter(tmp_path, family):
     corpus = prepare(tmp_path / "marked", texts, tokenizer, chinese_words=True)
     assert_masked_by_word(targets_by_document(corpus, tokenizer, texts, "word"), rjieba.cut)
     with pytest.raises(UserError, match="--chinese-words"):
-        prepare(tmp_path / "plain", texts, tokenizer).require_fit_for(DataSettings(masking="word"))
+        prepare(tmp_path / "plain", texts, tokenizer).require_compatible(DataSettings(masking="word"))
 
 
 def test_ids_past_16_bits_and_special_ids_anywhere(tmp_path):
@@ -222,7 +222,7 @@ def test_what_cannot_give_pairs_is_refused(tmp_path, other_corpus, tokenizer):
     assert "--sentences" in refused(small(other_corpus, tmp_path / "run", "model.arch=bert data.pair_task=nsp"))
     lines = prepare(tmp_path, [f"Sentence {number}." for number in range(30)], tokenizer, sentences=True)
     with pytest.raises(UserError, match="--text-unit block"):
-        lines.require_fit_for(DataSettings(pair_task="nsp"))
+        lines.require_compatible(DataSettings(pair_task="nsp"))
 
 
 def record_step_3(path, ranks):

@@ -86,6 +86,7 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
         'My corpus,\n,\n id , TEXT \n1, "First, a document."\n2, 第二个文档。\n',
         "text\nFirst, a document.\n第二个文档。\n",
         'text\n"First, a document."\n""\n第二个文档。\n',
+        ',text\n0,"First, a document."\n,text\n0,第二个文档。\n',
         "id|正文\n1|First, a document.\n2|第二个文档。\n",
     ],
 )

@@ -117,4 +117,4 @@ def test_only_the_demo_falls_back_to_the_cpu_and_says_so(unusable_gpu, cli, corp
     assert status == 1 and "make setup CUDA=12" in output and not (tmp_path / "run").exists()
     monkeypatch.setattr(launch, "launch", lambda *_: print(f"{devices.gpu_count()} GPUs"))
     status, output = cli("demo")
-    assert status == 0 and "0 GPUs" in output and "CUDA=12" in output and "The demo goes on with the CPU" in output
+    assert status == 0 and "0 GPUs" in output and "CUDA=12" in output and "The demo continues with the CPU" in output

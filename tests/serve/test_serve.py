@@ -26,7 +26,7 @@ from bertforge.launcher.cli import main
 from bertforge.serve.app import make_app
 from bertforge.serve.drift import measure_drift
 from bertforge.serve.feedback.report import write_daily_report
-from bertforge.serve.registry import Registry, Served
+from bertforge.serve.registry import Registry, ServedModel
 from bertforge.serve.service import Service
 from bertforge.serve.settings import ServeSettings
 from bertforge.serve.store import Row, Store
@@ -222,7 +222,7 @@ def test_a_served_model_outlives_its_files_and_a_move_of_its_folders(tmp_path, m
     full = shutil.copytree(models / "colours", tmp_path / "old/colours")
     tune(cli, full, models / "lora.jsonl", tmp_path / "old/models/update", "method.name=lora train.epochs=1")
     registry = started(tmp_path / "old")
-    update = Served("task", str(tmp_path / "old/models/update"), None, registry.device).release
+    update = ServedModel("task", str(tmp_path / "old/models/update"), None, registry.device).release
     registry.store.release(update)
     served = started((tmp_path / "old").rename(tmp_path / "new")).served["task"]
     assert served.release.version == update.version

@@ -23,7 +23,7 @@ from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.data.tokenizer.wordpiece import train_wordpiece
 from bertforge.launcher.cli import main as cli
 from bertforge.recipes.loader import load_settings
-from bertforge.serve.registry import Served
+from bertforge.serve.registry import ServedModel
 from bertforge.serve.store import Row, Store
 from bertforge.tasks.examples import Example
 
@@ -45,7 +45,7 @@ def store_a_classifier_and_a_correction(encoder):
     write_rows(Path("rows.jsonl"), rows)
     cli(["finetune", encoder, "--train=rows.jsonl", "--dev=rows.jsonl", "--out=scratch/classifier", "train.batch=2"])
     shutil.copytree("scratch/classifier", "classifier", ignore=shutil.ignore_patterns("report", "tensorboard"))
-    served = Served("verbs", "classifier", None, torch.device("cpu"))
+    served = ServedModel("verbs", "classifier", None, torch.device("cpu"))
     (prediction,) = served.predictor.predict([Example(rows[0]["text"])])
     store = Store(Path("state"), create=True)
     store.release(served.release._replace(model="classifier"))

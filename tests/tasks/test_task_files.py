@@ -226,3 +226,13 @@ def test_augmentation_keeps_the_labels_valid(tmp_path):
     question = Example("which colour", "rather yellow", answers=(Answer("yellow", 7),))
     mistyped = Perturber(AugmentSettings(typos=1), seed=0).perturbed(question)
     assert mistyped.text != question.text and (mistyped.pair, mistyped.answers) == (question.pair, question.answers)
+
+
+def test_a_label_column_that_is_given_by_number_is_never_overruled(tmp_path):
+    file = read(tmp_path, "a.csv", "good,1\ngood,2\nbad,3\nbad,4\n", label="2")
+    assert [(one.text, one.label) for one in file.examples] == [
+        ("good", "1"),
+        ("good", "2"),
+        ("bad", "3"),
+        ("bad", "4"),
+    ]

@@ -159,8 +159,8 @@ def test_a_second_live_job_is_refused(stopped, corpus, cli):
 
 
 def test_a_job_on_another_machine_holds_the_run_only_while_its_heartbeat_lasts(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(lock, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 2)
     monkeypatch.setattr(lock, "_machine", lambda: os.urandom(4).hex())
     first, second = DirectoryLock(tmp_path), DirectoryLock(tmp_path)
     first.acquire()

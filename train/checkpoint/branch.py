@@ -11,11 +11,11 @@ from ...data.stream.rows import Rows
 from ..settings import Settings
 from .format import MOMENTS, WEIGHTS, Checkpoint, Record, write_checkpoint
 from .progress import read_rollbacks, rows_of_step
-from .run_dir import RunDir, run_and_step
+from .run_dir import RunDir, parse_run_name
 
 
 def find_origin(origin: str, settings: Settings, mixture: Mixture) -> Checkpoint:
-    run, step = run_and_step(origin)
+    run, step = parse_run_name(origin)
     checkpoint = run.pick_checkpoint(step, say)
     if obstacle := branch_obstacle(checkpoint.record(), settings, mixture):
         raise UserError(f"Cannot branch from {origin}: {obstacle}.")

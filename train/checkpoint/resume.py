@@ -71,7 +71,7 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
     return list_checkpoints(run.checkpoints)[-1]
 
 
-def require_work_for_all(settings: Settings, mixture: Mixture, ranks: int) -> None:
+def require_rows_for_all_ranks(settings: Settings, mixture: Mixture, ranks: int) -> None:
     """Check that every rank gets at least one row in every step, and that the corpora suit the data settings."""
     batches = {phase.setting("global_batch"): phase.global_batch for phase in settings.schedules.phases}
     if first := settings.train.first_batch:
@@ -80,7 +80,7 @@ def require_work_for_all(settings: Settings, mixture: Mixture, ranks: int) -> No
         if rows < ranks:
             raise UserError(f"{setting} leaves some of the {ranks} ranks without a row. Raise it, or use fewer ranks.")
     for corpus in mixture.corpora:
-        corpus.require_fit_for(settings.data)
+        corpus.require_compatible(settings.data)
 
 
 def _require_same_run(record: Record, settings: Settings, mixture: Mixture) -> None:

@@ -116,7 +116,7 @@ class RunDir:
                 remove_directory(checkpoint.path)
 
 
-def run_and_step(name: str) -> tuple[RunDir, int | None]:
+def parse_run_name(name: str) -> tuple[RunDir, int | None]:
     """Parse RUN or RUN@STEP."""
     at_step = re.fullmatch(r"(.+)@(\d+)", name)
     return RunDir(Path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None

@@ -115,7 +115,7 @@ class Engine:
                     factors = ranks.size * self.zero.loss_scale / counts.clamp_(min=1) * self._loss_weights
                 self.exchange.backward(totals, factors, first=index == 0, last=index == len(micro_batches) - 1)
                 sums += totals.detach()
-                watchdog.beat()
+                watchdog.heartbeat()
         self.exchange.finish()
         return dict(zip(self.losses, sums / counts, strict=True))
 

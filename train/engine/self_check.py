@@ -57,7 +57,7 @@ def run_fast_path(engine: Engine, micro: Batch, loss_scale: float = 1.0) -> Resu
     """Run one micro-batch forward and backward as in training, but without communication."""
     totals, factors = engine.totals(micro), loss_scale * mean_factors(engine.losses, micro).to(engine.ranks.device)
     engine.exchange.backward(totals, factors, first=True, last=False)
-    watchdog.beat()
+    watchdog.heartbeat()
     gradients = {
         name: engine.exchange.gradient_sums[weight]
         for name, weight in engine.model.named_parameters()

@@ -47,7 +47,7 @@ def activation_bytes(
         "full": model.layers * residual + per_layer,
     }[settings.train.gradient_checkpointing]
     masks = 0 if flash else 2 * length
-    return rows * length * (layers + masks + _logits_per_token(settings, vocab_size)) * width(precision)
+    return rows * length * (layers + masks + _logits_per_token(settings, vocab_size)) * bytes_per_value(precision)
 
 
 def device_bytes(
@@ -55,11 +55,11 @@ def device_bytes(
 ) -> float:
     # Replicated on each rank: the weights and the fp32 gradient sum. Sharded: master weights, moments and gradient.
     sharded = 16 / ranks if ranks > 1 else 12  # a single rank uses the sum as its gradient
-    states = count_parameters(settings, vocab_size) * (width(precision) + 4 + sharded)
+    states = count_parameters(settings, vocab_size) * (bytes_per_value(precision) + 4 + sharded)
 
     def transient(length: int) -> float:
         count = settings.schedules.micro_batch_at(length, rows)
-        logit_gradients = count * length * _logits_per_token(settings, vocab_size) * width(precision)
+        logit_gradients = count * length * _logits_per_token(settings, vocab_size) * bytes_per_value(precision)
         return activation_bytes(settings, vocab_size, precision, count, length, flash) + logit_gradients
 
     return states + max(transient(phase.seq_len) for phase in settings.schedules.phases) + OVERHEAD_BYTES
@@ -87,7 +87,7 @@ def least_free_memory(ranks: Ranks) -> int | None:
     return min(ranks.gather(torch.cuda.mem_get_info(ranks.device)[0])) if ranks.device.type == "cuda" else None
 
 
-def width(precision: Precision) -> int:
+def bytes_per_value(precision: Precision) -> int:
     """Return the number of bytes per value."""
     return 4 if precision == "fp32" else 2
 
@@ -96,7 +96,7 @@ def _logits_per_token(settings: Settings, vocab_size: int) -> float:
     return max(settings.data.mask_rate, settings.data.final_mask_rate or 0) * vocab_size
 
 
-def set_up_on(gpu: Gpu, ranks: int, settings: Settings, vocab_size: int) -> tuple[Precision, int, bool]:
+def choices_for_gpu(gpu: Gpu, ranks: int, settings: Settings, vocab_size: int) -> tuple[Precision, int, bool]:
     """Return what a run on these GPUs would choose: the precision, the micro-batch size, and FlashAttention or not."""
     precision = choose_precision(settings.train.precision, [gpu_precisions(gpu.capability)])
     flash = settings.train.flash_attention and supports_flash(

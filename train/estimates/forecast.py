@@ -9,7 +9,7 @@ from ...common.gpus import Precision
 from ...model.heads import PretrainingModel
 from ..engine.blocks import weight_blocks
 from ..settings import Settings
-from .footprint import width
+from .footprint import bytes_per_value
 
 GPUS_IN_A_NODE = 8
 ASSUMED_MFU = 0.45
@@ -70,7 +70,7 @@ def run_seconds(
         model = PretrainingModel(settings.model, vocab_size)
     train, seconds = settings.train, 0.0
     recomputation = RECOMPUTATION[train.gradient_checkpointing]
-    seconds_per_weight = width(precision) * cluster.seconds_per_byte()
+    seconds_per_weight = bytes_per_value(precision) * cluster.seconds_per_byte()
     for phase in settings.schedules.phases:
         shard = math.ceil(phase.global_batch / cluster.ranks)  # all ranks wait for the one with the most rows
         mask_rate = settings.schedules.mask_rate((phase.steps.start + phase.steps.stop) // 2)

@@ -15,10 +15,10 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import ProcessExitedException, spawn
 
-from ...common.console import outlive_the_output, warn
+from ...common.console import ignore_output_errors, warn
 from ...common.devices import claim_device, gpu_count, keep_freed_memory
 from ...common.errors import UserError
-from ...common.signals import STOP_SIGNALS, stop_asked, watch_signals, watching_signals
+from ...common.signals import STOP_SIGNALS, stop_requested, watch_signals, watching_signals
 from ...common.workers import hidden_main_module
 from ..settings import STALL_MINUTES
 from . import watchdog
@@ -35,7 +35,7 @@ def launch(work: RankWork, count: int | None, stall_minutes: float) -> NoReturn:
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:  # srun or torchrun started this process as a rank
         _run_rank(work, "env://", stall_minutes)
     if _rank_count(count) == 1:
-        be_local_rank(0, work, 1, None, stall_minutes)
+        run_local_rank(0, work, 1, None, stall_minutes)
     sys.exit(spawn_ranks(work, count, stall_minutes))
 
 
@@ -46,7 +46,7 @@ def _rank_count(asked: int | None) -> int:
     return asked or max(gpus, 1)
 
 
-def be_local_rank(
+def run_local_rank(
     rank: int, work: RankWork, count: int, init_method: str | None, stall_minutes: float = STALL_MINUTES
 ) -> NoReturn:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count))
@@ -62,15 +62,15 @@ def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
         # The ranks inherit the blocked signals and unblock them once they have handlers, so no early signal is lost.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with hidden_main_module():
-            ranks = spawn(be_local_rank, (work, count, f"file://{folder}/store", stall_minutes), count, join=False)
+            ranks = spawn(run_local_rank, (work, count, f"file://{folder}/store", stall_minutes), count, join=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
             while not ranks.join(timeout=0.1):
-                if stop_asked() and not forwarded:
+                if stop_requested() and not forwarded:
                     ranks.processes[0].terminate()  # a signal to one rank stops them all
                     forwarded = True
         except ProcessExitedException as error:
-            if error.signal_name and not stop_asked():
+            if error.signal_name and not stop_requested():
                 warn(f"Error: rank {error.error_index} was killed by {error.signal_name}. The same command resumes.")
             return 1
     return 0
@@ -79,7 +79,7 @@ def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
 def _run_rank(work: RankWork, init_method: str | None, stall_minutes: float) -> NoReturn:
     rank, status = int(os.environ["RANK"]), 1
     watch_signals()
-    outlive_the_output()
+    ignore_output_errors()
     watchdog.start(rank, stall_minutes)
     try:
         work(_join_group(rank, init_method, stall_minutes))

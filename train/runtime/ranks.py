@@ -48,7 +48,7 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
-    def part(self) -> None:
+    def shut_down(self) -> None:
         """Synchronise, then destroy the process group, so that no rank exits while its data is still in flight."""
         self.sum(0)
         dist.destroy_process_group()

@@ -20,7 +20,7 @@ def collective_timeout(stall_minutes: float) -> timedelta:
     return timedelta(minutes=stall_minutes + 5)
 
 
-def beat() -> None:
+def heartbeat() -> None:
     _progressed.set()
 
 
