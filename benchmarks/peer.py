@@ -65,7 +65,7 @@ def fit(model: PreTrainedModel, settings: Settings, mask_rate: float, **options:
             fp16=settings.train.precision == "fp16",
             use_cpu=not gpu,
             dataloader_num_workers=GPU_LOADER_WORKERS if gpu else settings.data.workers,
-            dataloader_prefetch_factor=16,
+            dataloader_prefetch_factor=16 if gpu or settings.data.workers else None,
             dataloader_drop_last=True,
             logging_nan_inf_filter=False,  # it waits for the device after every micro-batch
             save_strategy="no",

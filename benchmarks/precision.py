@@ -81,8 +81,8 @@ def main() -> None:
     exact_model, rows = copy.deepcopy(model.bfloat16()).float(), Rows(mixture, "train", settings.data, seed=0)
     F.linear = linear_in_fp32
     variants = {
-        "bertforge": patch.object(Dropout, "rate", 0.0),
-        "bertforge, on its path for dropout": patch.object(Dropout, "rate", 1e-9),  # too low to drop anything
+        "bertforge": patch.object(Dropout, "active_p", 0.0),
+        "bertforge, on its path for dropout": patch.object(Dropout, "active_p", 1e-9),  # too low to drop anything
         "Scores rounded to bf16": patch.object(Attention, "_mix", all_in_bf16),
         "Stock SDPA": patch.object(Attention, "_mix", stock_sdpa),
     }

@@ -55,7 +55,7 @@ def export_finished(path: Path, step: int) -> None:
 
 @contextmanager
 def hf_folder(name: str, permanent: bool) -> Iterator[str]:
-    """Yield a name for `from_pretrained`. An unexported checkpoint is exported temporarily, or refused if `permanent`."""
+    """Yield a name for `from_pretrained`. A checkpoint is exported temporarily, or refused if `permanent`."""
     found, run = find_model(name), parse_run_name(name)[0]
     if isinstance(found, str):
         yield found

@@ -1,6 +1,8 @@
 """Atomic files, the comparison of settings, TensorBoard's events and the table of GPUs."""
 
 import math
+import os
+from pathlib import Path
 
 import pytest
 from support import events
@@ -62,3 +64,11 @@ def test_the_gpus_that_the_doctor_can_name():
         "a100-80gb": ((8, 0), 80, 312e12),
         "h100": ((9, 0), 80, 989e12),
     }
+
+
+def test_a_folder_is_on_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda number: synced.append(Path(f"/proc/self/fd/{number}").readlink()))
+    with new_directory(tmp_path / "folder") as staging:
+        (staging / "part").touch()
+    assert synced == [staging / "part", staging, tmp_path]

@@ -1,5 +1,6 @@
 """Every user of the lock keeps a second job out, and stops writing once it has been taken for dead."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -44,3 +45,13 @@ def test_a_server_that_was_taken_for_dead_changes_no_release(tmp_path):
         with pytest.raises(UserError, match="has taken"):
             store.release(Release("task", "second", None, "2"))
     assert Store(tmp_path).serving(None).model == "first"
+
+
+def test_a_later_process_with_the_holders_id_does_not_hold_the_lock(tmp_path):
+    with closing(DirectoryLock(tmp_path)) as lock:
+        lock.acquire()
+        holder = json.loads((tmp_path / ".lock/1").read_text())
+    (tmp_path / ".lock/2").write_text(json.dumps(holder))
+    assert lock.live_holder()
+    (tmp_path / ".lock/2").write_text(json.dumps(holder | {"started": holder["started"] - 1}))
+    assert lock.live_holder() is None

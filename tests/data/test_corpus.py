@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -92,3 +93,10 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         open_corpus(tmp_path)
+
+
+def test_a_truncated_shard_is_found_without_its_checksum(tmp_path, corpus):
+    copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "copy"))
+    os.truncate(copy.path / "train-00001.arrow", 100)
+    with pytest.raises(UserError, match="train-00001"):
+        copy.verify(0)

@@ -133,3 +133,9 @@ def test_workers_do_not_outlive_a_killed_rank():
     workers = on_ranks(die_with_batches_waiting, 1).output.splitlines()[-1].split()
     assert len(workers) == 2 and all(map(str.isdecimal, workers))
     wait_until(lambda: all(_start_time(int(pid)) is None for pid in workers), 20)
+
+
+def test_each_epoch_has_its_own_order_and_cuts(corpus):
+    rows = rows_of(corpus, 32)
+    first, second = (unmasked(rows.batch(range(start, start + 20))) for start in (0, rows.per_epoch))
+    assert {*map(tuple, first.tolist())}.isdisjoint(map(tuple, second.tolist()))

@@ -61,6 +61,11 @@ def test_help_imports_nothing_slow():
     assert "train.steps" in modules and modules.isdisjoint({"torch", "transformers", "deepspeed", "pyarrow"})
 
 
+def test_no_command_downloads_gpu_kernels(monkeypatch):
+    monkeypatch.setenv("USE_HUB_KERNELS", "1")
+    assert "is:0" in imported_by("import os, bertforge.launcher.cli; print('is:' + os.environ['USE_HUB_KERNELS'])")
+
+
 def test_training_does_not_import_transformers():
     modules = imported_by("import bertforge.api, bertforge.train.job")
     assert "deepspeed" in modules and modules.isdisjoint({"transformers", "datasets"})

@@ -379,3 +379,14 @@ def test_the_loop_from_corrections_to_a_better_model_through_a_kill(tmp_path, mo
 def refuses_connections(client):
     with socket.socket() as probe:
         return probe.connect_ex((client.base_url.host, client.base_url.port)) != 0
+
+
+def test_an_update_never_learns_a_held_out_text_and_the_store_is_private(tmp_path, models, cli):
+    store = Store(tmp_path / "state", create=True)
+    assert [path.stat().st_mode & 0o077 for path in (store.path, store.path.parent)] == [0, 0]
+    store.release(ServedModel("task", str(models / "lora"), None, torch.device("cpu")).release)
+    (name,) = store.add([Row("task", "feedback", "v", "held out", None, {"label": "warm", "confidence": 1}, "cold")])
+    store.review({name: "cold"}, [])
+    dev = write_rows(tmp_path / "dev.jsonl", [{"text": "held out", "label": "cold"}])
+    status, output = cli("update", "--train", models / "lora.jsonl", "--dev", dev, "--state", tmp_path / "state")
+    assert status == 1 and "no approved rows to learn from" in output

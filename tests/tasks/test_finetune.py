@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from task_support import QUICK, json_lines, save_encoder, task_rows, tune, write_rows
 from transformers import pipeline
 
+from bertforge import api
 from bertforge.tasks.finetune import trainer
 from bertforge.tasks.kinds.kind import Scored
 from bertforge.tasks.models.methods import backbone_weights
@@ -259,3 +260,11 @@ def test_public_models_find_an_answer_and_an_entity_after_token_512(tmp_path, cl
     span = {"start": text.index("Siemens"), "end": len(text) - 1}
     assert answer.items() >= {"answer": "Siemens", **span}.items()
     assert tagged["entities"] == [{"text": "Siemens", "label": "ORG", **span}]
+
+
+def test_a_model_learns_to_abstain_from_questions_without_an_answer(tmp_path, cli, encoder):
+    rows = task_rows("qa", 100)
+    rows += [row | {"context": row["context"].replace(row["answers"]["text"][0], "a"), "answers": []} for row in rows]
+    tune(cli, encoder, write_rows(tmp_path / "a.jsonl", rows), tmp_path / "model", "train.epochs=4")
+    answers = api.load(tmp_path / "model").predict([("which one", "the red list"), ("which one", "the a list")])
+    assert [one["answer"] for one in answers] == ["red", ""]

@@ -14,14 +14,15 @@ from bertforge.common.errors import UserError
 from bertforge.data.tokenizer.cleaning import Cleaning
 from bertforge.data.tokenizer.load import load_tokenizer, record_cleaning
 from bertforge.tasks.calibration import _fit_platt
-from bertforge.tasks.examples import Answer, Example, tagged
+from bertforge.tasks.examples import Answer, Example, TaskFile, tagged
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.finetune.augment import Perturber
+from bertforge.tasks.finetune.job import Job, _split
 from bertforge.tasks.kinds import get_kind
 from bertforge.tasks.models.spec import Spec
 from bertforge.tasks.scores import score
-from bertforge.tasks.settings import AugmentSettings, FileSettings
-from bertforge.tasks.windows import Windows
+from bertforge.tasks.settings import AugmentSettings, FileSettings, FinetuneSettings
+from bertforge.tasks.windows import Output, Windows
 
 CLEAN = [("Fine, really", "good"), ('Said "no"', "bad"), ("So so", "good"), ("Never", "bad")]
 
@@ -236,3 +237,15 @@ def test_a_label_column_that_is_given_by_number_is_never_overruled(tmp_path):
         ("bad", "3"),
         ("bad", "4"),
     ]
+
+
+def test_many_dull_windows_do_not_outvote_a_telling_one():
+    spec = Spec(kind="classification", labels=["a", "b"], shares=[0.6, 0.4], window=16, overlap=0)
+    windows = [np.log([0.6, 0.4])] * 30 + [np.log([0.01, 0.99])]
+    assert get_kind("classification").decode(Example(""), Output(None, windows), spec)["label"] == "b"
+
+
+def test_the_dev_split_keeps_the_questions_on_one_context_together():
+    examples = [Example(f"question {n}", f"context {n % 10}", answers=()) for n in range(100)]
+    train, dev = _split(Job("", TaskFile("qa", examples), None, None, FinetuneSettings()))
+    assert len(dev) == 10 and {one.pair for one in train}.isdisjoint(one.pair for one in dev)

@@ -24,6 +24,7 @@ from support import (
 from bertforge.common import files, lock
 from bertforge.common.errors import UserError
 from bertforge.common.lock import DirectoryLock
+from bertforge.data.corpus import open_corpus
 from bertforge.train.checkpoint import format as checkpoint
 
 
@@ -181,3 +182,15 @@ def take_over(run):
 def test_a_job_that_lost_its_lock_stops_writing(stopped, corpus):
     assert "has taken" in refused(small(corpus, stopped), faults=[during_step(9, partial(take_over, stopped))])
     assert max(metrics(stopped)) == 8 and list(checkpoints(stopped)) == [3, 6, 7]
+
+
+def test_a_job_that_was_taken_for_dead_between_two_log_lines_saves_nothing(stopped, corpus):
+    settings = small(corpus, stopped, "log.every=100 eval.every=0 checkpoint.every=9")
+    assert "has taken" in refused(settings, faults=[during_step(9, partial(take_over, stopped))])
+    assert list(checkpoints(stopped)) == [3, 6, 7]
+
+
+def test_a_run_does_not_train_on_a_damaged_shard(tmp_path, corpus):
+    copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "corpus"))
+    flip_a_byte(copy.path / "train-00000.arrow")
+    assert "train-00000.arrow" in refused(small(copy, tmp_path / "run"))

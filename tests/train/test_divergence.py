@@ -133,3 +133,8 @@ def test_a_hung_rank_ends_the_job_with_every_stack(tmp_path, corpus):
 def test_a_rank_that_crashes_ends_the_job_with_its_stack(tmp_path, corpus):
     status, output = attempt(small(corpus, tmp_path), 2, [during_step(2, partial(ctypes.string_at, 0), rank=1)])
     assert status in (1, -signal.SIGSEGV) and "Segmentation fault" in output and "in train" in output
+
+
+def test_a_save_among_bad_steps_does_not_push_the_last_healthy_checkpoint_out(tmp_path, corpus):
+    train(small(corpus, tmp_path, "checkpoint.every=3 checkpoint.keep=1"), faults=[bad_steps(7, 9), signal_at(8)])
+    assert list(checkpoints(tmp_path)) == [6, 8]

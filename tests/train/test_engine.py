@@ -100,3 +100,18 @@ def test_losses_agree_across_ranks_micro_batches_and_workers(tmp_path, corpus):
 def test_a_step_with_nothing_masked_is_harmless(tmp_path, corpus):
     train(small(corpus, tmp_path, "data.mask_rate=1e-9 train.steps=2"))
     assert metrics(tmp_path) == metrics(tmp_path, "skipped_steps") == {1: 0, 2: 0}
+
+
+def compare_the_dropout_of_ranks_and_micro_batches(settings, corpus, ranks):
+    engine = new_engine(new_model(settings, corpus.manifest.tokenizer.size), settings, "fp32", ranks, micro_batch=1)
+    outputs = []
+    engine.model.encoder.embeddings.register_forward_hook(lambda _, inputs, output: outputs.append(output.sum().item()))
+    for step in (1, 2):
+        engine.accumulate(rows_of(corpus, 32).batch([0, 0], 0.3), step)
+    assert len({output for own in ranks.gather(outputs) for output in own}) == 2 * 2 * 2
+
+
+def test_dropout_differs_between_steps_ranks_and_micro_batches(tmp_path, corpus):
+    settings = small(corpus, tmp_path, "model.dropout=0.5")
+    outcome = on_ranks(partial(compare_the_dropout_of_ranks_and_micro_batches, settings, corpus), 2)
+    assert outcome.status == 0, outcome.output
