@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, PositiveInt, field_validator, model_validator
 
+from ..common.card import CardSettings
 from ..common.gpus import Precision
 from ..data.settings import HELD_OUT_ROWS, DataSettings
 from ..model.settings import Checkpointing, ModelSettings
@@ -105,6 +106,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     divergence: DivergenceSettings = DivergenceSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
+    card: CardSettings = CardSettings()
 
     @model_validator(mode="after")
     def _check_phases(self) -> Self:
@@ -176,4 +178,5 @@ FREE_ON_RESUME = (
     "divergence.",
     "eval.",
     "log.",
+    "card.",
 )
