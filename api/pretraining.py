@@ -1,6 +1,5 @@
 """Pretrain, and export the result."""
 
-import os
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from ..common.settings import Overrides
 from ..data.stream.mixture import Mixture, open_mixture
 from ..recipes.loader import load_settings
 from ..tasks.models.spec import SPEC
-from ..train.runtime import watchdog
+from ..train.runtime import reports, watchdog
 from ..train.settings import Settings
 
 if TYPE_CHECKING:
@@ -45,6 +44,8 @@ def run_rank(settings: Settings, ranks: "Ranks") -> bool:
     """What each rank does: train, and export at the end. Returns whether the run is finished."""
     from ..train.job import run_job  # this imports DeepSpeed, which must come after the choice of device
 
+    if ranks.is_leader:
+        reports.run_begins(settings.run.dir)
     with closing(DirectoryLock(settings.run.dir)) as lock:
         step = run_job(settings, ranks, lock, _first_weights).step
         ranks.shut_down()
@@ -55,8 +56,7 @@ def run_rank(settings: Settings, ranks: "Ranks") -> bool:
             export_finished(settings.run.dir, step)
         elif ranks.is_leader:
             say(f"Stopped after step {step}. The same command resumes the run.")
-            if marker := os.environ.get("BERTFORGE_STOP_MARKER"):
-                Path(marker).touch()  # this tells slurm/job.sh, since no special exit status survives srun
+            reports.write("stopped", step)
     return step == settings.train.steps
 
 
@@ -72,10 +72,10 @@ def _first_weights(settings: Settings, mixture: Mixture) -> "dict[str, Tensor]":
 def export(model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None) -> Path:
     """Write a run's checkpoint, or a LoRA model merged into its backbone, as a `transformers` folder."""
     if Path(model, SPEC).exists():
-        from ..tasks.models.task_model import export_merged
+        from ..tasks.export import export_task_model
 
-        export_merged(str(model), backbone, Path(out))
-        print(f"Wrote {out}, with LoRA's weights merged in. It opens in transformers.")
+        export_task_model(Path(model), backbone, Path(out))
+        print(f"Wrote {out}, with any LoRA weights merged in. It opens in transformers.")
     else:
         from ..hub.export import export_run
 

@@ -18,4 +18,4 @@ until submitted=$(squeue --noheader --jobs="$task" --format=%o) || ((SECONDS > 1
 # shellcheck source=slurm/environment.sh
 source "$(dirname "${submitted%%.sh *}")/environment.sh"
 shard=$(array_shard) || exit
-exec bertforge glue --task "$shard" "$@"
+exec "${srun[@]}" --nodes=1 --ntasks=1 "${bertforge[@]}" glue --task "$shard" "$@"

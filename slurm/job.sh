@@ -9,6 +9,8 @@ trap : TERM
 
 # shellcheck source=slurm/environment.sh
 source "$(dirname "$0")/environment.sh"
+# shellcheck source=slurm/requeue.sh
+source "$scripts/requeue.sh"
 
 # On a shared home directory, these caches stall on each other's locks.
 cache=${SLURM_TMPDIR:-/tmp}/bertforge-$UID
@@ -16,30 +18,48 @@ export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$cache/triton}
 export TORCH_EXTENSIONS_DIR=${TORCH_EXTENSIONS_DIR:-$cache/extensions}
 export CUDA_CACHE_PATH=${CUDA_CACHE_PATH:-$cache/cuda}
 export HF_HUB_OFFLINE=1
-export BERTFORGE_STOP_MARKER=$PWD/.bertforge-stopped-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+# A rank in a container has no scontrol to find this itself.
+export MASTER_ADDR=${MASTER_ADDR:-$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)}
 
-echo "Job $SLURM_JOB_ID, start $((${SLURM_RESTART_COUNT:-0} + 1)), on $SLURM_JOB_NODELIST, at $(date '+%F %T')"
-srun --kill-on-bad-exit=1 --wait=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" bertforge pretrain "$@"
-status=$? stopped=''
-
-# A busy Slurm controller sometimes times out, and one timeout must not prevent the requeue.
-retry() {
-    for _ in 1 2 3 4 5; do "$@" && return; sleep 5; done
-    echo "Error: $1 keeps failing, so the job is not requeued. Submit the same command again to resume." >&2
-    return 1
+# Ask the ranks to save shortly before the job's time ends, and fail once it has. A fixed `#SBATCH --signal` cannot do
+# this, because the time limit may be shorter than its lead time.
+check_the_clock() {
+    next_check=$((now + 60))
+    if ! query_job || ! is_active || [[ $ends != [0-9]* ]]; then return 0; fi
+    if ((now >= ends)); then return 1; fi
+    local lead_time=$(((ends - started) / 4 < 300 ? (ends - started) / 4 : 300))
+    if ((now >= ends - lead_time)); then
+        [[ $warned ]] || echo "The end of the job's time is $((ends - now)) s away, so the run saves and stops."
+        warned=yes
+        scancel --signal=USR1 "$SLURM_JOB_ID" # at every check, since a rank that is just starting ignores it
+    fi
+    # Keep asking, because scontrol, a suspension or a preemption can move the end.
+    next_check=$((now + 1 + lead_time / 5))
+    next_check=$((next_check < ends ? next_check : ends))
 }
 
-rm "$BERTFORGE_STOP_MARKER" 2>/dev/null && stopped=yes
-if [[ $status == 0 && ! $stopped ]]; then exit 0; fi
-job=$(retry squeue --noheader --jobs="$SLURM_JOB_ID" --Format=State:30,PreemptTime:30,Reason:60) || exit 1
-read -r state preempted reason <<<"$job"
-# A failure is final, unless a preemption killed the ranks before they could save.
-if [[ $stopped || $preempted == [0-9]* ]]; then
-    # In any other state the job was cancelled, which a requeue would undo, or Slurm is requeueing it.
-    if [[ $state == RUNNING || $state == SIGNALING || $reason == TimeLimit ]]; then
-        echo "Requeueing job $SLURM_JOB_ID."
-        retry scontrol requeue "$SLURM_JOB_ID"
-        exit
-    fi
+wait_while_there_is_time() {
+    local now next_check=0 warned='' signalled=''
+    while kill -0 "$srun_pid" 2>/dev/null; do
+        printf -v now '%(%s)T' -1
+        # The grace time of a preemption begins with a TERM that only the tasks get.
+        if [[ ! $signalled && -e $BERTFORGE_REPORTS/task-survived ]]; then signalled=yes next_check=0; fi
+        if ((now >= next_check)); then check_the_clock || return; fi
+        { sleep 0.5; } 2>/dev/null # or bash would print "Terminated" after a TERM
+    done
+    return 0
+}
+
+echo "Job $SLURM_JOB_ID, start $((${SLURM_RESTART_COUNT:-0} + 1)), on $SLURM_JOB_NODELIST, at $(date '+%F %T')"
+open_reports
+# task.sh is passed as text, because a container need not see this folder.
+"${srun[@]}" --kill-on-bad-exit=1 --wait=0 bash -c "$(<"$scripts/task.sh")" task.sh "${bertforge[@]}" pretrain "$@" &
+srun_pid=$!
+if wait_while_there_is_time; then
+    wait $srun_pid
+    requeue_if_unfinished $?
+else
+    # The job must requeue now, because Slurm will kill this shell together with the ranks.
+    requeue_if_unfinished overtime || exit
+    wait $srun_pid
 fi
-exit "$status"

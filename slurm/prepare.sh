@@ -17,4 +17,5 @@ until submitted=$(squeue --noheader --jobs="$task" --format=%o) || ((SECONDS > 1
 # shellcheck source=slurm/environment.sh
 source "$(dirname "${submitted%%.sh *}")/environment.sh"
 shard=$(array_shard) || exit
-exec bertforge prepare --task "$shard" --workers "${SLURM_CPUS_PER_TASK:-1}" "$@"
+exec "${srun[@]}" --nodes=1 --ntasks=1 "${bertforge[@]}" \
+    prepare --task "$shard" --workers "${SLURM_CPUS_PER_TASK:-1}" "$@"

@@ -1,13 +1,10 @@
 """The shipped scripts, unedited, on a real two-node Slurm cluster in network namespaces."""
 
-import os
 import re
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
+from slurm_support import TWO_RANKS, log, wait_for_steps
 from support import (
     BIN,
     ROOT,
@@ -26,71 +23,6 @@ from task_support import save_encoder
 from bertforge.data.corpus import open_corpus
 from bertforge.train.estimates.footprint import count_parameters
 
-ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED")
-TWO_RANKS = ["-N2", "--ntasks-per-node=1"]
-# PATH leaves out this venv, which the scripts must find. Each rank has one thread, as in the reference run.
-ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
-
-
-class Cluster:
-    def __init__(self, folder):
-        self.folder = folder
-
-    def control(self, action, *arguments):
-        command = ["bash", ROOT / "tests/cluster.sh", action, self.folder, *arguments]
-        result = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout.strip()
-
-    def run(self, *command):
-        return self.control("run", *command)
-
-    def submit(self, *arguments):
-        return self.run("sbatch", "--parsable", *arguments)
-
-    def state(self, job):
-        return self.run("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T")
-
-    def wait_for_the_end(self, job):
-        wait_until(lambda: self.state(job) in ENDED, 300)
-        return self.state(job)
-
-
-@pytest.fixture(scope="module")
-def cluster(unavailable):
-    tools = ("slurmctld", "slurmd", "sbatch", "munged", "ip")
-    if missing := [tool for tool in tools if not shutil.which(tool, path=ENVIRONMENT["PATH"])]:
-        unavailable(f"Slurm tests need {', '.join(missing)}")
-    if os.geteuid() or subprocess.run(["unshare", "-n", "-u", "-m", "true"], capture_output=True).returncode:
-        unavailable("Slurm tests need root, for network namespaces")
-    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, as it holds sockets
-        cluster = Cluster(folder)
-        cluster.control("up", "netns")
-        yield cluster
-        cluster.control("down")
-
-
-@pytest.fixture(autouse=True)
-def submit_from_elsewhere(tmp_path, monkeypatch, cluster):
-    monkeypatch.chdir(tmp_path)
-    yield
-    cluster.run("scancel", "--user=root")
-    print(log())
-
-
-def log():
-    return "".join(path.read_text() for path in Path().glob("bertforge-*.log"))
-
-
-def wait_for_steps(cluster, job, start):
-    """Wait until the job has started `start` times and is training again."""
-
-    def training():
-        assert cluster.state(job) not in ENDED
-        return "step " in log().partition(f"start {start},")[2].partition("Watch")[2]
-
-    wait_until(training, 240)
-
 
 def test_one_sbatch_survives_a_time_warning_a_preemption_and_a_power_cut(cluster, corpus, tmp_path):
     changes = "train.steps=240 model.dropout=0.1 train.precision=bf16 checkpoint.every=20 data.workers=1 eval.every=50"
@@ -99,7 +31,7 @@ def test_one_sbatch_survives_a_time_warning_a_preemption_and_a_power_cut(cluster
     job = cluster.submit(*TWO_RANKS, ROOT / "slurm/pretrain_large.sh", "tiny", *small_overrides(corpus, run, changes))
 
     wait_for_steps(cluster, job, 1)
-    cluster.run("scancel", "--signal=USR1", f"{job}.0")  # what --signal sends, without Slurm's 30 s of polling
+    cluster.run("scancel", "--signal=USR1", f"{job}.0")  # what the job sends itself before its time limit
     wait_for_steps(cluster, job, 2)
     assert log().count("Stopped after step") == 1
 

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ...common.errors import UserError
+from .faults import NodeFault
 from .ranks import Ranks
 
 STRAGGLER_WINDOW = 50  # steps
@@ -26,7 +26,7 @@ def require_same_weights(weights: list[Tensor], master_shards: list[Tensor], ran
     wrong = [rank for rank, copy in enumerate(copies) if (copy - sum(shards)) % 2**32]
     if wrong:
         holders = "all ranks" if len(wrong) == ranks.size else _name_ranks(wrong, ranks)
-        raise UserError(
+        raise NodeFault(
             f"The weights of {holders} differ from the optimizer's, so this step was not saved. That points to faulty "
             "memory or a faulty network. The same command resumes from the last checkpoint, and "
             "`sbatch --exclude=NODE` avoids a node."

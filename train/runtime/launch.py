@@ -2,11 +2,11 @@
 
 import logging
 import os
-import re
 import signal
 import socket
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import NoReturn
@@ -21,11 +21,11 @@ from ...common.errors import UserError
 from ...common.signals import STOP_SIGNALS, stop_requested, watch_signals, watching_signals
 from ...common.workers import hidden_main_module
 from ..settings import STALL_MINUTES
-from . import watchdog
+from . import reports, srun, watchdog
 from .failure import report_failure
+from .faults import NodeFault, is_fault, is_lost_contact
 from .hardware import OUT_OF_MEMORY_ADVICE
 from .ranks import Ranks
-from .srun import require_no_idle_gpus
 
 RankWork = Callable[[Ranks], object]
 
@@ -71,7 +71,9 @@ def spawn_ranks(work: RankWork, count: int | None, stall_minutes: float) -> int:
                     forwarded = True
         except ProcessExitedException as error:
             if error.signal_name and not stop_requested():
-                warn(f"Error: rank {error.error_index} was killed by {error.signal_name}. The same command resumes.")
+                killed = f"rank {error.error_index} on {reports.node_name()} was killed by {error.signal_name}"
+                reports.fault(killed)
+                warn(f"Error: {killed}. The same command resumes.")
             return 1
     return 0
 
@@ -84,25 +86,46 @@ def _run_rank(work: RankWork, init_method: str | None, stall_minutes: float) -> 
     try:
         work(_join_group(rank, init_method, stall_minutes))
         status = 0
-    except torch.OutOfMemoryError as error:
-        report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {OUT_OF_MEMORY_ADVICE}"))
     except Exception as error:
-        if not _is_lost_contact(error):
-            report_failure(error)
-        elif rank == 0:
-            warn("Error: lost contact with another rank, which died or failed. The same command resumes.")
+        _report(error, rank)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # an orderly exit would wait for ranks that may be gone
 
 
-def _is_lost_contact(error: Exception) -> bool:
-    return isinstance(error, RuntimeError) and bool(re.search("(closed|reset) by peer|Broken pipe", str(error)))
+def _report(error: Exception, rank: int) -> None:
+    if isinstance(error, torch.OutOfMemoryError):
+        report_failure(UserError(f"{'. '.join(str(error).split('. ')[:2])}. {OUT_OF_MEMORY_ADVICE}"))
+    elif is_lost_contact(error):
+        reports.write("lost-contact")
+        if rank == 0:
+            warn("Error: lost contact with another rank, which died or failed. The same command resumes.")
+    elif is_fault(error):
+        summary = str(error).strip().partition("\n")[0].rstrip(".")
+        fault = f"rank {rank} on {reports.node_name()} failed with {summary}"
+        reports.fault(fault)
+        warn(f"{''.join(traceback.format_exception(error))}Error: {fault}. The same command resumes.")
+    else:
+        if isinstance(error, NodeFault):
+            reports.fault(str(error).partition(". ")[0])  # the first report counts, so this is no final error
+        report_failure(error)
+
+
+def _claim_device(rank: int) -> tuple[torch.device, int]:
+    """Return this rank's device, and the number of GPUs of its node."""
+    try:
+        gpus = gpu_count()
+        return claim_device(int(os.environ.setdefault("LOCAL_RANK", "0")), gpus), gpus
+    except UserError as error:
+        if not srun.restarts():
+            raise
+        # The same job has run before, so the node is at fault rather than the installation or the request.
+        raise NodeFault(f"The GPU of rank {rank} on {reports.node_name()} is not usable. {error}") from error
 
 
 def _join_group(rank: int, init_method: str | None, stall_minutes: float) -> Ranks:
-    size, gpus = int(os.environ["WORLD_SIZE"]), gpu_count()
-    device = claim_device(int(os.environ.setdefault("LOCAL_RANK", "0")), gpus)
+    size = int(os.environ["WORLD_SIZE"])
+    device, gpus = _claim_device(rank)
     os.environ["DS_ACCELERATOR"] = device.type
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch|deepspeed")
     dist.init_process_group(
@@ -116,7 +139,7 @@ def _join_group(rank: int, init_method: str | None, stall_minutes: float) -> Ran
     )
     hosts = tuple(Ranks(rank, size, device, ()).gather(socket.gethostname()))
     local_ranks = hosts.count(hosts[rank])
-    require_no_idle_gpus(local_ranks, gpus)
+    srun.require_no_idle_gpus(local_ranks, gpus)
     if not gpus:
         keep_freed_memory()
     if not gpus and "OMP_NUM_THREADS" not in os.environ:

@@ -13,6 +13,10 @@ def is_task() -> bool:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 and "SLURM_PTY_PORT" not in os.environ
 
 
+def restarts() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", "0"))
+
+
 def adopt_rank() -> None:
     """Translate Slurm's environment variables into torch.distributed's, unless another launcher has set those."""
     env = os.environ
@@ -22,9 +26,9 @@ def adopt_rank() -> None:
     if "MASTER_ADDR" not in env:
         hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
         env["MASTER_ADDR"] = hosts.split()[0]
-    env.setdefault(
-        "MASTER_PORT", str(_FIRST_PORT + (7 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"])) % _PORTS)
-    )
+    # If the port turns out to be taken, the requeued job tries another one.
+    offset = 7 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"]) + 101 * restarts()
+    env.setdefault("MASTER_PORT", str(_FIRST_PORT + offset % _PORTS))
 
 
 def require_no_idle_gpus(local_ranks: int, gpus: int) -> None:

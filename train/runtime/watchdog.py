@@ -2,12 +2,13 @@
 
 import faulthandler
 import os
-import socket
 import sys
 import threading
 import time
 import traceback
 from datetime import timedelta
+
+from . import reports, suspects
 
 _TICK_SECONDS = 0.5
 _LINGER_SECONDS = 3  # the first exit ends the job, so give the other ranks time to print their stacks
@@ -34,17 +35,23 @@ def stop() -> None:
 
 
 def _watch(rank: int, minutes: float) -> None:
-    idle = 0.0
+    idle, posted = 0.0, False
+    suspects.post(rank, stalled=False)
     while idle < minutes * 60:  # counted in ticks, so that the time a job is suspended does not count
         if _stopped.wait(_TICK_SECONDS):
             return
         idle = 0.0 if _progressed.is_set() else idle + _TICK_SECONDS
         _progressed.clear()
+        # Post this early, so that every rank has done so by the time the first one gives up.
+        if (stalled := idle >= minutes * 30) != posted:
+            suspects.post(rank, stalled)
+            posted = stalled
     stack = "".join(traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0]))
     report = (
-        f"Error: rank {rank} on {socket.gethostname()} made no progress for train.stall_minutes={minutes:g}. "
+        f"Error: rank {rank} on {reports.node_name()} made no progress for train.stall_minutes={minutes:g}. "
         f"Suspect a rank that prints no stack or is not waiting for the others. This rank is at:\n{stack}"
     )
     print(report, end="", file=sys.stderr, flush=True)
+    reports.fault(suspects.describe(int(os.environ["WORLD_SIZE"])))
     time.sleep(_LINGER_SECONDS)
     os._exit(1)
