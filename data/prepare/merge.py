@@ -15,6 +15,7 @@ from ..readers.documents import ReadCounts
 from ..settings import Preparation
 from ..shards import SENTENCE_STARTS, TOKENS, ShardWriter, lengths, map_batch
 from ..tokenizer.load import describe
+from ..tokenizer.save import save_tokenizer
 from .duplicates import mark_duplicates
 from .worker import DIGEST, SPLIT_HASH, PartStats
 
@@ -68,7 +69,7 @@ def merge_parts(
             "No document is left to train on after the held-out split: the input has too few. "
             "Split the text into more documents, or pass --held-out 0."
         )
-    tokenizer.save_pretrained(folder / TOKENIZER)
+    save_tokenizer(tokenizer, folder / TOKENIZER)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         documents=int(histogram.sum()),

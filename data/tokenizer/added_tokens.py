@@ -10,6 +10,7 @@ from ...common.errors import UserError
 from ..chinese import is_chinese
 from ..readers.records import Fault, read_lines
 from .cleaning import NO_CLEANING
+from .holes import with_holes_filled, without_placeholders
 from .load import cleaning_of, parsed_json, plain_backend, record_cleaning
 
 MAX_WORDS, MAX_WORD_LENGTH = 100_000, 100
@@ -43,7 +44,7 @@ def with_added_tokens(
     tokenizer: PreTrainedTokenizerFast, words: list[str]
 ) -> tuple[PreTrainedTokenizerFast, list[str]]:
     """Return an extended copy of the tokenizer and the words added. Words that are already one token are skipped."""
-    backend, cleaning = plain_backend(tokenizer), cleaning_of(tokenizer)
+    backend, cleaning = with_holes_filled(plain_backend(tokenizer)), cleaning_of(tokenizer)
     marks_spaces = not isinstance(backend.model, models.WordPiece)
     tokens: dict[str, AddedToken] = {}
     for word in map(cleaning, words):
@@ -67,6 +68,7 @@ def with_added_tokens(
         tokenizer_object=backend,
         model_max_length=tokenizer.model_max_length,
         model_input_names=tokenizer.model_input_names,
+        extra_special_tokens=tokenizer.extra_special_tokens,
         **tokenizer.special_tokens_map,
     )
     record_cleaning(extended, cleaning)
@@ -81,7 +83,7 @@ def pieces_of_added_tokens(old: PreTrainedTokenizerFast, new: PreTrainedTokenize
     new_tokens = sorted((number, token) for token, number in vocab.items() if number >= size)
     same = (
         all(before[part] == after[part] for part in ("normalizer", "pre_tokenizer", "model"))
-        and old.get_vocab().items() <= vocab.items()
+        and without_placeholders(old.get_vocab()).items() <= vocab.items()
         and [number for number, _ in new_tokens] == list(range(size, size + len(new_tokens)))
         and cleaning_of(old) in (NO_CLEANING, cleaning_of(new))
     )

@@ -26,6 +26,15 @@ class Cleaning(BaseModel, frozen=True):
         unicode = [f"Unicode normalisation to {self.unicode}"] if self.unicode else []
         return unicode + (["Traditional to Simplified Chinese, by OpenCC's t2s"] if self.simplified else [])
 
+    def caveat(self) -> str:
+        """Return the line for a model card's list of limits, which is empty if there are no steps."""
+        if not (steps := self.steps()):
+            return ""
+        return (
+            f"- Its text went through {', then '.join(steps)}. bertforge's commands do the same to their input. "
+            "`transformers` does not, so do it before you tokenize.\n"
+        )
+
 
 NO_CLEANING = Cleaning()
 

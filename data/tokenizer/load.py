@@ -12,11 +12,14 @@ import transformers
 from huggingface_hub import is_offline_mode
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PretrainedConfig, PreTrainedTokenizerFast
+from transformers.models.auto.tokenization_auto import get_tokenizer_config, tokenizer_class_from_name
 
 from ...common.errors import UserError, suggestion
 from ..manifest import Vocabulary
+from .casing import casing_options
 from .cleaning import NO_CLEANING, Cleaning
+from .holes import filled_vocabulary, without_placeholders
 
 # Everything that uses transformers imports this module. Silence it here, as bertforge prints its own messages.
 transformers.logging.set_verbosity_error()
@@ -46,9 +49,14 @@ def loading(name: str, kind: str) -> Iterator[None]:
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerFast:
     with loading(name, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    if not isinstance(tokenizer, PreTrainedTokenizerFast) or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"{name} holds no tokenizer.json vocabulary. Train one with `bertforge tokenizer`.")
+        tokenizer = _fast_tokenizer(name)
+        if options := _implied_options(name, tokenizer):
+            tokenizer = _fast_tokenizer(name, **options)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(
+            f"{name} holds no vocabulary, such as tokenizer.json or vocab.txt. If it is a model, copy the files of "
+            "its own tokenizer into it, because its weights fit no other."
+        )
     missing = [role for role in ("pad", "cls", "sep", "mask") if getattr(tokenizer, f"{role}_token") is None]
     if missing:
         raise UserError(
@@ -56,6 +64,48 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerFast:
             "Use an encoder's tokenizer, or train one with `bertforge tokenizer`."
         )
     return tokenizer
+
+
+def _fast_tokenizer(name: str, **options: Any) -> PreTrainedTokenizerFast:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
+    except (ImportError, ValueError) as error:
+        # A Python tokenizer may fail for lack of its word segmenter, or because it is the source's own code.
+        if python_class := _python_class_named_by(name):
+            raise _python_only(name, python_class) from error
+        raise
+    if not isinstance(tokenizer, PreTrainedTokenizerFast):
+        raise _python_only(name, type(tokenizer).__name__)
+    return tokenizer
+
+
+def _python_class_named_by(name: str) -> str | None:
+    config = PretrainedConfig.get_config_dict(name)[0] | get_tokenizer_config(name)
+    if not (named := config.get("tokenizer_class")):
+        return None
+    found = tokenizer_class_from_name(named)
+    return None if found and issubclass(found, PreTrainedTokenizerFast) else str(named)
+
+
+def _python_only(name: str, python_class: str) -> UserError:
+    return UserError(
+        f"The tokenizer of {name}, {python_class}, exists only in Python, and bertforge needs one that the "
+        "`tokenizers` library can run. A newly trained tokenizer would not fit the model's embeddings. Instead, save "
+        "a copy of the model whose tokenizer.json has the same token ids, and use that folder. The section "
+        '"Tokenizers that exist only in Python" of docs/adapting.md has scripts for PhoBERT and for Japanese BERT.'
+    )
+
+
+def _implied_options(name: str, tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
+    """Return the options that the vocabulary calls for, where the defaults of `transformers` would misread it."""
+    options: dict[str, Any] = {}
+    if getattr(tokenizer, "do_lower_case", False) and "do_lower_case" not in (stated := get_tokenizer_config(name)):
+        implied = casing_options(tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False))
+        options |= {option: value for option, value in implied.items() if stated.get(option) is None}
+    # This keeps the source's own added tokens off existing ids. A tokenizer.json wins over it, so stored ids stay.
+    if vocab := filled_vocabulary(tokenizer.backend_tokenizer):
+        options["vocab"] = vocab
+    return options
 
 
 def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
@@ -84,8 +134,12 @@ def record_cleaning(tokenizer: PreTrainedTokenizerFast, cleaning: Cleaning) -> N
 
 
 def parsed_json(tokenizer: PreTrainedTokenizerFast) -> Any:
-    """Parse tokenizer.json, rounding floats to fp32: a Unigram model's scores change in the last digit at each load."""
-    return json.loads(tokenizer.backend_tokenizer.to_str(), parse_float=lambda text: float(np.float32(text)))
+    """Parse tokenizer.json, so that tokenizers that give the same ids compare equal."""
+    # A Unigram model's scores change in the last digit at each load, so round them to fp32.
+    parts = json.loads(tokenizer.backend_tokenizer.to_str(), parse_float=lambda text: float(np.float32(text)))
+    if isinstance(vocab := parts["model"]["vocab"], dict):
+        parts["model"]["vocab"] = without_placeholders(vocab)
+    return parts
 
 
 def describe(tokenizer: PreTrainedTokenizerFast) -> Vocabulary:

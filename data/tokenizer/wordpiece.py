@@ -13,6 +13,7 @@ from ..readers.sample import sample_documents
 from ..settings import Source
 from .cleaning import NO_CLEANING, Cleaning
 from .load import record_cleaning
+from .save import save_tokenizer
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 MIN_VOCAB_SIZE, MAX_VOCAB_SIZE = 256, 1_000_000
@@ -48,7 +49,7 @@ def train_wordpiece(
         vocab = backend.get_vocab(with_added_tokens=False)
         tokenizer = BertTokenizer(vocab=vocab, do_lower_case=lowercase)
         record_cleaning(tokenizer, cleaning)
-        tokenizer.save_pretrained(staging)
+        save_tokenizer(tokenizer, staging)
     return len(vocab)
 
 

@@ -17,6 +17,12 @@ class WordRule:
             self._joins_left = np.array([piece.startswith(prefix) for piece in pieces])
             self._joins_right = np.ones(size, dtype=bool)
             return
+        if suffix := getattr(tokenizer.model, "end_of_word_suffix", None):
+            whole = tokenizer.get_added_tokens_decoder()
+            ends = [token in whole or (tokenizer.id_to_token(token) or "").endswith(suffix) for token in range(size)]
+            self._joins_left = np.array([token not in whole for token in range(size)])
+            self._joins_right = ~np.array(ends)
+            return
         # Other tokenizers each mark spaces differently. Decoding a token after another reveals any leading space.
         anchor = tokenizer.encode("a", add_special_tokens=False).ids
         skip = len(tokenizer.decode(anchor))

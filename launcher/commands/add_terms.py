@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ...data.tokenizer.added_tokens import read_word_list, with_added_tokens
     from ...data.tokenizer.propose import count_tokens, describe_saving, open_with_sample
+    from ...data.tokenizer.save import save_tokenizer
     from ...hub.models import tokenizer_name
 
     require_empty(args.out)
@@ -34,7 +35,7 @@ def run(args: Namespace) -> None:
     if line := next((word for word in unused if re.search("[,;|，；、]", word)), None):
         raise UserError(f"{args.terms} has the line {line!r}, which the text never has. Keep only one column.")
     with new_directory(args.out) as staging:
-        grown.save_pretrained(staging)
+        save_tokenizer(grown, staging)
     skipped = f" ({len(words) - len(added):,} more were repeats or existing tokens)" * (len(words) > len(added))
     print(f"Wrote {args.out}, with {len(added):,} added tokens{skipped}. {describe_saving(documents, before, after)}")
     if unused:
