@@ -15,6 +15,10 @@ CUDA := $(or $(NAMED_BY_GPU),$(INSTALLED),$(DETECTED),13)
 override CUDA := $(basename $(CUDA))
 $(if $(TORCH_FOR_$(CUDA)),,$(error CUDA must be 12 or 13, as the head of nvidia-smi's table shows it on a GPU node))
 
+# Exports must also open in these versions, which need their own tokenizers and huggingface_hub.
+TRANSFORMERS_4 := transformers==4.57.6 tokenizers==0.22.2 huggingface_hub==0.36.2 \
+	requests==2.34.2 urllib3==2.8.1 charset_normalizer==3.5.3
+
 # $(call install,ENVIRONMENT,TORCH REQUIREMENT,OPTIONS OF PIP)
 define install
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -24,7 +28,7 @@ define install
 	$(1)/bin/pip install --constraint $(1)/constraints.txt --editable '.[dev]' $(3)
 endef
 
-.PHONY: demo test test-quick test-benchmarks test-hub test-cuda test-cuda12 test-cuda13 gpu-check lint setup
+.PHONY: demo test test-quick test-benchmarks test-hub test-transformers4 test-cuda test-cuda12 test-cuda13 gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
@@ -41,8 +45,11 @@ test-quick: setup
 test-benchmarks: setup
 	$(BIN)/pytest --numprocesses=2 -m benchmark tests/benchmarks
 
-test-hub: setup
+test-hub: setup $(VENV)/transformers4/installed
 	$(BIN)/pytest --numprocesses=2 -m hub
+
+test-transformers4: setup $(VENV)/transformers4/installed
+	$(BIN)/pytest -m 'transformers4 and not hub' tests/hub/test_both_versions.py
 
 # One after the other, as both installs write bertforge.egg-info; then side by side.
 test-cuda: .venv-cuda12/installed .venv-cuda13/installed
@@ -78,6 +85,12 @@ $(VENV)/installed-cuda%: pyproject.toml constraints.txt
 	for package in $(PACKAGES); do ln -sfn ../../../$$package $(VENV)/typing/bertforge/$$package; done
 	touch $@
 	@echo "Installed torch $(TORCH_FOR_$*).$(if $(filter 13,$*), For V100s or an NVIDIA driver older than 580: make setup CUDA=12)"
+
+# A test puts this folder first on the path of a subprocess, which takes torch and the rest from .venv.
+$(VENV)/transformers4/installed: Makefile | setup
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) $(TRANSFORMERS_4)
+	touch $@
 
 # Three signs keep pip from being content with a build for CPUs.
 .venv-cuda%/installed: pyproject.toml constraints.txt

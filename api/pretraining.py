@@ -56,7 +56,7 @@ def run_rank(settings: Settings, ranks: "Ranks") -> bool:
             export_finished(settings.run.dir, step)
         elif ranks.is_leader:
             say(f"Stopped after step {step}. The same command resumes the run.")
-            reports.write("stopped", step)
+            reports.run_stopped(step)
     return step == settings.train.steps
 
 

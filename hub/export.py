@@ -14,9 +14,10 @@ from ..common.console import say, warn
 from ..common.errors import UserError
 from ..common.files import new_directory, require_empty, set_aside
 from ..model.heads import PretrainingModel
+from ..tasks.models.saving import save_model
 from ..train.checkpoint.format import WEIGHTS, Checkpoint
 from ..train.checkpoint.run_dir import RunDir, parse_run_name
-from .model_card import model_card
+from .model_card import write_model_card
 from .models import find_model, hf_model_of, tokenizer_of
 
 TOLERANCE = 1e-3  # relative to the largest logit
@@ -33,9 +34,8 @@ def export_run(path: Path, out: Path, step: int | None = None) -> int:
     record, hf_model = checkpoint.record(), hf_model_of(checkpoint)
     try:
         with new_directory(out) as staging:
-            hf_model.save_pretrained(staging)
-            tokenizer_of(run, record).save_pretrained(staging)
-            (staging / "README.md").write_text(model_card(run, record, hf_model), encoding="utf-8")
+            save_model(hf_model, tokenizer_of(run, record), staging)
+            write_model_card(staging, run, record, hf_model)
             _verify(staging, run, checkpoint)
     except (OSError, SafetensorError) as error:
         raise UserError(

@@ -1,10 +1,13 @@
-"""Write the README of an exported model. It contains no local paths, because people publish it."""
+"""Write the model card of an exported run."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from transformers import PreTrainedModel
 
+from ..common.card import CardSettings, code_span, fact_table, hub_id, write_card
 from ..common.console import abbreviated
+from ..common.errors import UserError
 from ..train.checkpoint.format import Record
 from ..train.checkpoint.run_dir import RunDir
 from ..train.metrics.log import last_line
@@ -13,7 +16,7 @@ _MASKINGS = {"token": "", "word": " in whole words", "span": " in spans"}
 _PAIR_TASKS = {"none": "", "nsp": "; next-sentence prediction", "sop": "; sentence-order prediction, in the pair head"}
 
 
-def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
+def write_model_card(folder: Path, run: RunDir, record: Record, hf_model: PreTrainedModel) -> None:
     settings, progress = record.settings, record.progress
     model, schedule, data = settings.model, settings.schedule, settings.data
     mask_rates = (f"{mask_rate:.0%}" for mask_rate in (data.mask_rate, data.final_mask_rate) if mask_rate)
@@ -33,30 +36,20 @@ def model_card(run: RunDir, record: Record, hf_model: PreTrainedModel) -> str:
         "Precision": f"trained in {record.precision}, stored in fp32",
         "Corpus fingerprint": f"`{record.corpus_fingerprint[:16]}`",
     }
+    base_model = hub_id(model.init_from) if model.init_from else None
     if model.init_from:
-        facts["Started from"] = f"`{Path(model.init_from).name}`, whose licence and biases carry over"
+        source = code_span(base_model or Path(model.init_from).name)
+        facts["Started from"] = f"{source}, whose licence and biases carry over"
     if scores := last_line(run, "eval_loss", progress.step):
         facts["Held-out loss"] = (
             f"{scores['eval_loss']:.4f}, accuracy {scores['eval_accuracy']:.1%} (step {scores['step']:,}, 15% masked)"
         )
     longest = max(phase.seq_len for phase in phases)
-    table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     limits = ""
     if model.has_pair_head and data.pair_task == "none":
         limits += "- This run did not train the pooler, the next-sentence head or the second segment.\n"
-    if steps := record.tokenizer.cleaning.steps():
-        limits += (
-            f"- Its text went through {', then '.join(steps)}. bertforge's commands do the same to their input. "
-            "`transformers` does not, so do it before you tokenize.\n"
-        )
-    return f"""\
----
-library_name: transformers
-pipeline_tag: fill-mask
-tags:
-- bertforge
----
-
+    limits += record.tokenizer.cleaning.caveat()
+    body = f"""\
 # A masked language model pretrained with bertforge
 
 ```python
@@ -66,12 +59,19 @@ fill_mask = pipeline("fill-mask", model="PATH_OR_NAME")
 fill_mask(f"Paris is the {{fill_mask.tokenizer.mask_token}} of France.")
 ```
 
-| Fact | Value |
-|---|---|
-{table}
+{fact_table(facts)}
 
 ## Limits
 
 - This run had no input longer than {longest} tokens. The model accepts {model.max_positions}.
-{limits}- It reflects its training text, whose language, licence and biases bertforge does not know.
+{limits}- It reflects its training text, whose licence and biases bertforge does not know.
 """
+    given = _card_settings(run, record).metadata()
+    write_card(folder, body, base_model=base_model, library_name="transformers", pipeline_tag="fill-mask", **given)
+
+
+def _card_settings(run: RunDir, record: Record) -> CardSettings:
+    """Prefer config.yaml, where they may have been given after the checkpoint. An export must also work without it."""
+    with suppress(OSError, UserError):
+        return run.settings().card
+    return record.settings.card

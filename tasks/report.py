@@ -14,7 +14,7 @@ from .files.sheets import write_sheet
 from .kinds.kind import Kind, Scored
 from .scores import confidence_bins
 
-SCORES = "scores.json"
+REPORT, SCORES = "report", "scores.json"  # the folder in a fine-tuned model, and a file in it
 WORST_ERRORS = 100
 CLASSES_DRAWN = 80
 

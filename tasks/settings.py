@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from ..common.card import CardSettings
 from .kinds import KindName
 
 MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
@@ -83,3 +84,4 @@ class FinetuneSettings(ReadingSettings, frozen=True):
     train: TrainSettings = TrainSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     augment: AugmentSettings = AugmentSettings()
+    card: CardSettings = CardSettings()

@@ -38,7 +38,7 @@ def run(args: Namespace) -> None:
     results = {}
     for model in models:
         # Results for other weights, settings or data get other names, so they are never mixed.
-        digest = key(identity_of(model), settings.model_dump_json(exclude={"run"}))
+        digest = key(identity_of(model), settings.model_dump_json(exclude={"run", "card"}))
         folder = args.out / f"{re.sub(r'[^A-Za-z0-9@.-]+', '_', model)[-60:].strip('._')}-{digest:016x}"
         for task, seed in product(tasks, range(args.seeds)):
             results[model, task, seed] = folder / f"{task}-{tasks[task]:016x}-{seed}.json"

@@ -58,7 +58,7 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
     mixed = corrections + random.Random(settings.run.seed).sample(earlier, count)
     warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
 
-    name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json())
+    name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json(exclude={"card"}))
     out = folder / f"{release.task}-{name:016x}"  # so the same command resumes
     finetune(Job(release.model, TaskFile(spec.kind, mixed), dev_file, out, settings, release.backbone))
     new = Predictor(open_task_model(str(out), best_device(), release.backbone))

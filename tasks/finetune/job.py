@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from transformers import set_seed
 
+from ...common.card import hub_id, update_card
 from ...common.console import warn
 from ...common.devices import best_device, keep_freed_memory, native_precisions
 from ...common.errors import UserError
@@ -22,16 +23,17 @@ from ..calibration import calibrate
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
 from ..kinds.kind import Scale, Scored
+from ..models.model_card import write_model_card
 from ..models.spec import PLAN, SPEC, Spec, weights_identity
 from ..models.task_model import TaskModel, find_spec, new_task_model, open_task_model
 from ..predictor import Predictor
-from ..report import SCORES, write_report
+from ..report import REPORT, SCORES, write_report
 from ..scores import score, unknown_labels
 from ..settings import FinetuneSettings
 from .augment import Perturber
 from .trainer import Feature, Training, train
 
-REPORT, WORK, TENSORBOARD = "report", "work", "tensorboard"
+WORK, TENSORBOARD = "work", "tensorboard"
 _MAY_CHANGE_ON_RESUME = ("train.precision",)
 
 
@@ -46,7 +48,7 @@ class Job(NamedTuple):
 
 
 def finetune(job: Job) -> dict[str, Any]:
-    """Fine-tune and return the dev scores. Repeating a job resumes it, or changes nothing if it has finished."""
+    """Fine-tune and return the dev scores. Repeating a job resumes it. Once finished, only its card can change."""
     device, precision = best_device(), job.settings.train.precision
     if device.type == "cpu":
         keep_freed_memory()
@@ -61,6 +63,7 @@ def finetune(job: Job) -> dict[str, Any]:
         _require_same_plan(job.out, plan)
         if not (job.out / SPEC).exists():
             _train_and_publish(job, plan, lock)
+        update_card(job.out, job.settings.card)
         with suppress(FileNotFoundError):
             remove_directory(job.out / WORK)
     return dict(json.loads((job.out / REPORT / SCORES).read_bytes()))
@@ -119,7 +122,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         facts[f"perturbed_{name}"] = value
     final = score(model.spec.kind, dev, predictions)
     lock.require_held()
-    _publish(model, out, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
+    _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
 
 
 def _plan(job: Job) -> dict[str, Any]:
@@ -129,7 +132,7 @@ def _plan(job: Job) -> dict[str, Any]:
             content.update(ascii((one.text, one.pair, one.label, one.tags, one.answers)).encode())
         return content.hexdigest()[:16] if file else None
 
-    flat = {name: value for name, value in flatten(job.settings).items() if not name.startswith("data.")}
+    flat = {name: value for name, value in flatten(job.settings).items() if not name.startswith(("data.", "card."))}
     if synonyms := job.settings.augment.synonyms:
         flat["augment.synonyms"] = checksum(synonyms.expanduser())[:16]
     identity = job.identity or weights_identity(job.model)
@@ -208,13 +211,16 @@ def _features(predictor: Predictor, examples: list[Example]) -> list[Feature]:
     return features
 
 
-def _publish(model: TaskModel, out: Path, report: Callable[[Path], object]) -> None:
-    """Move the model and its report into `out`. The spec file goes last, as it marks the folder as finished."""
-    ready = out / WORK / "ready"
+def _publish(job: Job, model: TaskModel, report: Callable[[Path], object]) -> None:
+    """Move the model, its report and its card into place. The spec file goes last: it marks the folder as finished."""
+    out, ready = job.out, job.out / WORK / "ready"
+    source = model.spec.backbone.name if model.spec.backbone else job.model
     for leftover in (ready, out / REPORT):
         shutil.rmtree(leftover, ignore_errors=True)
     with new_directory(ready) as staging:
         model.save(staging)
         report(staging / REPORT)
+        scores = json.loads((staging / REPORT / SCORES).read_bytes())
+        write_model_card(staging, model, scores, {"base_model": hub_id(source), **job.settings.card.metadata()})
     for path in sorted(ready.iterdir(), key=lambda path: path.name == SPEC):
         path.replace(out / path.name)

@@ -49,6 +49,7 @@ class Kind:
 
     # The model is the `transformers` class AutoModel + `head`. It has one output per label, or per name in `outputs`.
     head: str = "ForSequenceClassification"
+    pipeline_tag: str = "text-classification"  # the Hub's name of the task, for the model card
     problem_type: str | None = None
     outputs: tuple[str, ...] = ()
     window: int = 512  # the default of window.length

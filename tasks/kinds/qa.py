@@ -173,6 +173,7 @@ KIND = Kind(
     check_examples=_report_misplaced_answers,
     split_key=lambda example: ("", example.pair or ""),
     head="ForQuestionAnswering",
+    pipeline_tag="question-answering",
     outputs=("start", "end"),
     window=384,
     per_token=True,

@@ -159,6 +159,7 @@ KIND = Kind(
     read_example=_read_example,
     check_examples=_with_bio_tags,
     head="ForTokenClassification",
+    pipeline_tag="token-classification",
     window=128,  # taggers learn from single sentences, and miss entities at later positions
     per_token=True,
     spec_of_config=lambda config: {"labels": labels_of_config(config), "pairs": False},

@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from transformers import AutoConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from ...common.errors import UserError
-from ...common.files import new_directory
 from ...data.tokenizer.load import load_tokenizer, loading
+from ...data.tokenizer.save import save_tokenizer
 from ..kinds import KIND_NAMES, get_kind
 from ..kinds.kind import Kind, Scale
 from ..settings import MethodSettings, WindowSettings
 from .methods import apply_method, backbone_weights
+from .saving import save_model, takes_token_type_ids
 from .shortcuts import predict_with_onednn, skip_unread_tokens
 from .spec import FORMAT_VERSION, OWN_WEIGHTS, PLAN, SPEC, Backbone, Spec
 
@@ -43,7 +44,7 @@ class TaskModel:
 
     def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
         inputs = {name: tensor.to(self.hf_model.device) for name, tensor in inputs.items()}
-        if getattr(self.hf_model.config, "type_vocab_size", 1) < 2:
+        if not takes_token_type_ids(self.hf_model.config):
             del inputs["token_type_ids"]
         logits = self.kind.logits(self.net(**inputs), inputs["attention_mask"]).float()
         return logits * self.scale.factor + self.scale.offset
@@ -73,9 +74,9 @@ class TaskModel:
     def save(self, folder: Path) -> None:
         if self.spec.method.is_peft:
             self.save_trainable(folder / OWN_WEIGHTS)
+            save_tokenizer(self.tokenizer, folder, takes_token_type_ids(self.hf_model.config))
         else:
-            self.hf_model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+            save_model(self.hf_model, self.tokenizer, folder)
         (folder / SPEC).write_text(self.spec.model_dump_json(), encoding="utf-8")
 
     def version(self) -> str:
@@ -181,6 +182,8 @@ def _load_hf_model(name: str, revision: str | None, spec: Spec) -> tuple[PreTrai
             label2id={label: number for number, label in head["id2label"].items()},
             **head,
         )
+    if any("distance_embedding" in key for key in report["unexpected_keys"]):
+        raise UserError(f"{name} has relative position embeddings, which transformers 5 ignores. Use another model.")
     # The tensors are memory-mapped, so overwriting the file would change them or crash the process.
     for tensor in (*hf_model.parameters(), *hf_model.buffers()):
         tensor.data = tensor.data.clone()
@@ -194,6 +197,7 @@ def _assemble(
     # Models such as RoBERTa number their positions from padding_idx + 1.
     unused = getattr(getattr(hf_model.base_model, "embeddings", None), "padding_idx", -1) + 1
     positions = min(getattr(hf_model.config, "max_position_embeddings", 512) - unused, tokenizer.model_max_length)
+    tokenizer.model_max_length = positions  # a pipeline truncates to this, and a bare vocab.txt does not state it
     longest = positions - (spec.method.prompt_tokens if spec.method.name == "prompt" else 0)
     if spec.window > longest or longest < 8:
         raise UserError(f"The model has room for {longest} tokens. Lower window.length or method.prompt_tokens.")
@@ -212,13 +216,3 @@ def _fingerprint(weights: Mapping[str, Tensor]) -> str:
     for weight in weights.values():
         digest.update(weight.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
-
-
-def export_merged(name: str, backbone: str | None, out: Path) -> None:
-    spec = read_spec(name)
-    if spec is None or not spec.method.is_peft:
-        raise UserError(f"{name} needs no export: it opens in transformers as it is.")
-    if spec.method.name != "lora":
-        raise UserError(f"{name} cannot be exported: only LoRA's weights can be merged into the backbone.")
-    with new_directory(out) as staging:
-        open_task_model(name, torch.device("cpu"), backbone).merged().save(staging)

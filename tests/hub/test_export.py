@@ -80,7 +80,7 @@ def test_an_export_with_other_outputs_is_not_kept(tmp_path, runs, cli, monkeypat
 def test_an_export_with_other_token_ids_is_not_kept(tmp_path, runs, cli, monkeypatch):
     def lowercasing(run, record):
         tokenizer = models.tokenizer_of(run, record)
-        tokenizer.do_lower_case = tokenizer.init_kwargs["do_lower_case"] = True
+        tokenizer.backend_tokenizer.normalizer.lowercase = True
         return tokenizer
 
     monkeypatch.setattr("bertforge.hub.export.tokenizer_of", lowercasing)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from task_support import QUICK, json_lines, save_encoder, task_rows, tune, write_rows
 from transformers import pipeline
 
@@ -110,9 +110,18 @@ def test_full_and_merged_models_answer_alike_in_a_transformers_pipeline(tmp_path
     ours = json_lines(cli("predict", model, colours)[1])[:20]
     temperature = json.loads((model / "task.json").read_text())["temperature"]
     classify = pipeline("text-classification", model=str(plain), top_k=None, function_to_apply="none")
+    assert classify("a list " * 100, truncation=True)
     for row, theirs in zip(ours, classify([row["text"] for row in ours]), strict=True):
         probs = (torch.tensor([entry["score"] for entry in theirs]) / temperature).softmax(0)
         assert (row["label"], row["confidence"]) == (theirs[0]["label"], pytest.approx(float(probs[0]), abs=1e-3))
+
+
+def test_a_model_with_relative_positions_is_refused(tmp_path, cli, tokenizer, colours):
+    file = save_encoder(tmp_path / "source", tokenizer, position_embedding_type="relative_key") / "model.safetensors"
+    distances = {"encoder.layer.0.attention.self.distance_embedding.weight": torch.zeros(127, 16)}
+    save_file(load_file(file) | distances, file)
+    status, output = cli("finetune", file.parent, "--train", colours, "--out", tmp_path / "model")
+    assert status == 1 and "relative position embeddings" in output
 
 
 def test_a_peft_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer, colours):
