@@ -5,6 +5,7 @@ MAX_IDLE_STARTS=3 # in a row that save no newer step
 # Both are in the folder of submission. Only the second outlasts a start: it holds "IDLE_STARTS SAVED_STEP".
 export BERTFORGE_REPORTS=$PWD/.bertforge-$SLURM_JOB_ID-start-${SLURM_RESTART_COUNT:-0}
 progress_file=$PWD/.bertforge-$SLURM_JOB_ID-progress
+export BERTFORGE_STOP_MARKER=$BERTFORGE_REPORTS/stopped
 
 open_reports() {
     rm -rf "${BERTFORGE_REPORTS%-*}"-* # a node failure leaves them behind
@@ -38,7 +39,7 @@ retry() {
 requeue_unless_cancelled() {
     query_job || return
     if ! is_active; then return 0; fi
-    echo "$idle_starts $previous_step" >"$progress_file"
+    if ((idle_starts)); then echo "$idle_starts $previous_step" >"$progress_file"; fi
     echo "Requeueing job $SLURM_JOB_ID."
     scontrol requeue "$SLURM_JOB_ID"
 }
@@ -66,7 +67,7 @@ count_idle_starts() {
 requeue_if_unfinished() {
     local status=$1 kind fault advice
     read -r kind fault <<<"$(report failure)"
-    if [[ $status == 0 && ! -e $BERTFORGE_REPORTS/stopped ]]; then
+    if [[ $status == 0 && ! -e $BERTFORGE_STOP_MARKER ]]; then
         [[ -e $BERTFORGE_REPORTS/checkpoints ]] && return 0
         echo "Error: the ranks reported no run, so it may be unfinished. A wrapper in BERTFORGE_LAUNCH must pass on" \
             "the environment, and must see $PWD at the same path." >&2

@@ -45,6 +45,11 @@ def run_begins(run_dir: Path) -> None:
     write("checkpoints", checkpoints.absolute())
 
 
+def run_stopped(step: int) -> None:
+    if marker := os.environ.get("BERTFORGE_STOP_MARKER"):  # scripts written out by 0.1.0 set only this variable
+        Path(marker).write_text(f"{step}\n")
+
+
 def error() -> None:
     write("failure", "error", replace=False)
 
