@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, models, normalizers
 from transformers import PreTrainedTokenizerFast
 
 # Both versions build these classes alike. Any other is saved as the generic class, which takes tokenizer.json as it is.
@@ -35,11 +35,13 @@ def edited_json(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _backend_options(backend: Tokenizer) -> dict[str, Any]:
-    """State the options that a tokenizer class would otherwise overwrite with its defaults when it loads."""
+    """State the options for which a tokenizer class would otherwise depart from what tokenizer.json says."""
     options: dict[str, Any] = {}
     if isinstance(normalizer := backend.normalizer, normalizers.BertNormalizer):
         options["do_lower_case"], options["strip_accents"] = normalizer.lowercase, normalizer.strip_accents
         options["tokenize_chinese_chars"] = normalizer.handle_chinese_chars
     if hasattr(backend.pre_tokenizer, "add_prefix_space"):
         options["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
+    if isinstance(backend.model, models.BPE):  # only 4.57 would drop the spaces before punctuation when decoding
+        options["clean_up_tokenization_spaces"] = False
     return options

@@ -9,7 +9,7 @@ import transformers
 from transformers import AutoTokenizer, pipeline
 from transformers.pipelines import get_supported_tasks
 
-TEXT = "The Quick qubitz of Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京 [E1] 🙂  is red,\nand that value is in a list "
+TEXT = "The Quick qubitz of Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京 [E1] 🙂  is red ,\nand that value is in a list "
 PIPELINES = {
     "ForMaskedLM": "fill-mask",
     "ForSequenceClassification": "text-classification",

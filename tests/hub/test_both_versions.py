@@ -105,7 +105,8 @@ def readings(tmp_path_factory, documents, tokenizer, tokenizer_dir, corpus):
         rotary = "model.rope_base=500 model.local_rope_base=30" * (arch == "modern")
         train(small(corpus, work / arch, f"model.arch={arch} model.max_positions=160 optimizer.lr=0.02 {rotary}"))
         shutil.copytree(work / arch / "export", folders / arch)
-    untrained = {"roberta": RobertaTokenizer(add_prefix_space=True), "xlm-roberta": XLMRobertaTokenizer()}
+    roberta = RobertaTokenizer(add_prefix_space=True, clean_up_tokenization_spaces=True)
+    untrained = {"roberta": roberta, "xlm-roberta": XLMRobertaTokenizer()}
     for name, class_name in IMPORTED.items():
         own = untrained[name].train_new_from_iterator(documents[:60], 400, show_progress=False)
         own.add_special_tokens({"extra_special_tokens": ["[E1]"]})
@@ -122,7 +123,7 @@ def readings(tmp_path_factory, documents, tokenizer, tokenizer_dir, corpus):
     lora = fine_tune(work, work / "source-modern", "classification", work / "lora", "method.name=lora")
     command("export", lora, "--out", folders / "tuned-lora")
 
-    # A model that was saved for version 5 alone, as bertforge 0.1 did, is converted by `export`.
+    # A model that was saved for version 5 alone, as earlier releases did, is converted by `export`.
     earlier = shutil.copytree(folders / "tuned-classification", work / "earlier")
     config = json.loads((earlier / "config.json").read_bytes())
     (earlier / "config.json").write_text(json.dumps({key: config[key] for key in config if "rope_theta" not in key}))
