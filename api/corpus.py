@@ -46,8 +46,9 @@ def prepare(
     from ..data.prepare.job import Workers, prepare_corpus
     from ..data.prepare.report import print_report, showing_progress
     from ..data.tokenizer.load import load_tokenizer, record_cleaning
+    from ..hub.models import tokenizer_name
 
-    loaded = load_tokenizer(str(tokenizer))
+    loaded = load_tokenizer(tokenizer_name(str(tokenizer)))
     record_cleaning(loaded, Cleaning(unicode=normalize, simplified=simplified))
     preparation = Preparation(held_out, sentences, chinese_words)
     team = Workers(workers or len(os.sched_getaffinity(0)), task[0] - 1, task[1])

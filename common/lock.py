@@ -24,6 +24,8 @@ class Holder(BaseModel, frozen=True):
     machine: str
     pid: int
     started: int
+    folder: int = 0  # the inode of .lock/, which differs in a copy of the directory
+    token: str = ""
     beat: str = ""
 
 
@@ -34,17 +36,18 @@ class InUse(UserError):
 class DirectoryLock:
     def __init__(self, directory: Path, alternative: str = "choose another run.dir") -> None:
         self._directory, self._folder, self._alternative = directory, directory / ".lock", alternative
-        self._number = 0
+        self._number, self._inode, self._token = 0, 0, os.urandom(16).hex()
         self._closing = threading.Event()
         self._beating = threading.Thread(target=self._heartbeat, name="lock", daemon=True)
 
     def acquire(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        last = self._highest()
+        last, self._inode = self._highest(), self._folder.stat().st_ino
         if holder := self._live_holder(last):
             raise self._in_use(holder)
         try:
-            self._write(last + 1, "x")
+            with (self._folder / str(last + 1)).open("x") as file:
+                file.write(self._description())
         except FileExistsError:
             raise self._in_use("another job") from None
         self._number = last + 1
@@ -55,8 +58,14 @@ class DirectoryLock:
         self._beating.start()
 
     def require_held(self) -> None:
-        """Call this before writing: if this job froze for long enough, another may have taken over its lock."""
-        if self._highest() != self._number:
+        """Call this before writing. The directory may have been moved, or taken over while this job was frozen."""
+        highest = self._highest()
+        if highest <= self._number and not self._is_own_file():
+            raise InUse(
+                f"{self._directory} was moved, removed or replaced, so this job stops without writing to it. "
+                "If you moved it, run the command again with its new path."
+            )
+        if highest != self._number:
             raise InUse(f"Another job has taken over {self._directory}, so this job stops without writing to it.")
 
     def live_holder(self) -> str | None:
@@ -68,7 +77,14 @@ class DirectoryLock:
             self._closing.set()
             self._beating.join()
             with suppress(OSError):
-                (self._folder / str(self._number)).rename(self._folder / f"{self._number}.released")
+                if self._is_own_file():
+                    (self._folder / str(self._number)).rename(self._folder / f"{self._number}.released")
+
+    def _is_own_file(self) -> bool:
+        """A new directory at the same path numbers its locks from 1 again, so the number alone proves nothing."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._token in (self._folder / str(self._number)).read_text(errors="replace")
+        return False
 
     def _live_holder(self, number: int) -> str | None:
         path = self._folder / str(number)
@@ -76,7 +92,10 @@ class DirectoryLock:
             first = path.read_bytes()
             holder = _parse(first)
             if holder and holder.machine == _machine():
-                return holder.name if _start_time(holder.pid) == holder.started else None
+                if _start_time(holder.pid) != holder.started:
+                    return None
+                if holder.folder in (0, self._folder.stat().st_ino):
+                    return holder.name
             deadline = time.monotonic() + STALE_SECONDS
             while time.monotonic() < deadline:
                 time.sleep(0.2)
@@ -88,21 +107,24 @@ class DirectoryLock:
 
     def _heartbeat(self) -> None:
         while not self._closing.wait(HEARTBEAT_SECONDS):
-            with suppress(OSError):
-                self._write(self._number, "r+")
+            # Writing in place and at a constant length works on a full disk. On NFS, closing publishes the change.
+            with suppress(OSError), (self._folder / str(self._number)).open("r+", errors="replace") as file:
+                if self._token in file.read():
+                    file.seek(0)
+                    file.write(self._description())
 
-    def _write(self, number: int, mode: str) -> None:
-        """Write in place and at a constant length, which works on a full disk. On NFS, closing publishes the change."""
+    def _description(self) -> str:
         job = f" (Slurm job {os.environ['SLURM_JOB_ID']})" if "SLURM_JOB_ID" in os.environ else ""
         holder = Holder(
             name=f"process {os.getpid()} on {socket.gethostname()}{job}",
             machine=_machine(),
             pid=os.getpid(),
             started=_start_time(os.getpid()) or 0,
+            folder=self._inode,
+            token=self._token,
             beat=os.urandom(8).hex(),
         )
-        with (self._folder / str(number)).open(mode) as file:
-            file.write(holder.model_dump_json())
+        return holder.model_dump_json()
 
     def _files(self) -> list[Path]:
         return [path for path in self._folder.glob("*") if path.stem.isdecimal()]

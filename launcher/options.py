@@ -9,6 +9,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
+from ..common.errors import UserError
 from ..common.settings import flatten
 from ..data.settings import Format, Source, TextUnit
 from ..data.tokenizer.cleaning import UnicodeForm
@@ -34,7 +35,7 @@ def add_out(parser: ArgumentParser, metavar: str = "DIR") -> None:
 
 def add_text_options(parser: ArgumentParser) -> None:
     parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: from the file extension")
-    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=f"the text encoding; {DEFAULT}")
+    add_encoding(parser)
     parser.add_argument("--split", default="train", metavar="NAME", help=f"the split of a Hub data set; {DEFAULT}")
     parser.add_argument("--skip-bad", action="store_true", help="skip unreadable documents, and count them")
     parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
@@ -44,6 +45,19 @@ def add_text_options(parser: ArgumentParser) -> None:
         default="line",
         help="what one document of a text file is: a line (the default), a block between blank lines, or the file",
     )
+
+
+def add_encoding(parser: ArgumentParser) -> None:
+    parser.add_argument("--encoding", type=_encoding, default="utf-8", metavar="NAME", help=f"of the text; {DEFAULT}")
+
+
+def _encoding(name: str) -> str:
+    from ..data.readers.records import codec_name
+
+    try:
+        return codec_name(name)
+    except UserError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def add_training_options(parser: ArgumentParser) -> None:

@@ -10,7 +10,17 @@ from pydantic import BaseModel
 from ...common.errors import UserError
 from ..settings import Source
 from .inputs import HubShard, Input, read_records
-from .records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, Fault, Lines, Record, Request, read_lines, without_surrogates
+from .records import (
+    BLANK_ROW,
+    MAX_DOCUMENT_CHARACTERS,
+    TOO_LONG,
+    Fault,
+    Lines,
+    Record,
+    Request,
+    read_lines,
+    without_surrogates,
+)
 
 FAULTS_SHOWN = 5
 TEXT_COLUMNS = "text content contents body document article passage paragraph sentence 文本 内容 正文".split()  # noqa: SIM905
@@ -95,8 +105,10 @@ def _text_column(text_field: str | None, names: list[str]) -> str | Fault:
 
 
 def _text_in(fields: object, text_field: str | None) -> str | Fault:
-    if fields is None or isinstance(fields, str | Fault):
-        return fields or ""
+    if fields is BLANK_ROW:
+        return ""
+    if isinstance(fields, str | Fault):
+        return fields
     if not isinstance(fields, dict):
         return Fault('not an object such as {"text": "..."}.')
     column = (text_field or "text") if (text_field or "text") in fields else _text_column(text_field, list(fields))

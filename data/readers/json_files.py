@@ -49,7 +49,8 @@ def _is_one_object(path: Path, encoding: str) -> bool:
     """Distinguish one JSON object from JSON Lines, whose first two lines are records (although one may be broken)."""
     lines = [line for _, line in islice(_nonblank(path, encoding), 2)]
     records = [isinstance(_parse(line), dict) for line in lines]
-    return records in ([True], [False, False]) or str(lines[0]).rstrip().endswith(("[", "{", ":"))
+    continues = str(lines[0]).rstrip().endswith(("[", "{", ":")) or str(lines[0]).count("[{") > str(lines[0]).count("]")
+    return records in ([True], [False, False]) or (not records[0] and continues)
 
 
 def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
@@ -62,12 +63,13 @@ def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
         whole = _DECODER.decode(text)
     except (RecursionError, ValueError) as error:
         raise UserError(f"{path}, line {getattr(error, 'lineno', 1)}: {_explain(error)} Fix it.") from error
-    if whole and all(isinstance(column, dict) for column in whole.values()):
+    by_columns = whole and all(isinstance(column, dict) for column in whole.values())
+    if by_columns and (not request.only_column or len({*map(tuple, whole.values())}) == 1):
         return ({name: column.get(key) for name, column in whole.items()} for key in next(iter(whole.values())))
     if request.only_column and isinstance(name := request.only_column(list(whole)), str):
         values = whole[name]
         values = list(values.values()) if isinstance(values, dict) and all(map(str.isdecimal, values)) else values
-        return values if isinstance(values, list) else [whole]
+        return (value if value is not None else "" for value in values) if isinstance(values, list) else [whole]
     lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     return lists[0] if len(lists) == 1 and (request.only_column or "answers" not in whole) else [whole]
 

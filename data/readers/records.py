@@ -38,9 +38,12 @@ class Fault(NamedTuple):
     problem: str
 
 
+BLANK_ROW = object()  # the fields of a table row that holds no data
+
+
 class Record(NamedTuple):
     location: str  # such as "line 7", for messages and predictions
-    fields: Any  # a dict of values by column, a string, or a Fault
+    fields: Any  # a dict of values by column, a string, BLANK_ROW or a Fault
     classes: Mapping[str, list[str]] = {}  # the names of the classes, for each column that stores them as numbers
 
 
@@ -69,7 +72,7 @@ def format_suffix(path: Path) -> str:
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     """Open a text file, compressed or not. Undecodable bytes become surrogates, so that `fault_in` can locate them."""
-    encoding = _codec_name(encoding)
+    encoding = codec_name(encoding)
     opener = COMPRESSIONS.get(path.suffix.lower())
     raw = opener(path) if opener else path.open("rb")
     try:
@@ -91,7 +94,7 @@ def read_lines(path: Path, encoding: str) -> Lines:
 
 
 @cache
-def _codec_name(name: str) -> str:
+def codec_name(name: str) -> str:
     """Check the name of an encoding, and return Python's own spelling of it."""
     try:
         io.TextIOWrapper(io.BytesIO(), name)  # codecs also knows names that are not for text

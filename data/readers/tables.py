@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import UserError
-from .records import MAX_DOCUMENT_CHARACTERS, Fault, Lines, Record, Request, format_suffix, read_lines
+from .records import BLANK_ROW, MAX_DOCUMENT_CHARACTERS, Fault, Lines, Record, Request, format_suffix, read_lines
 
 HEADER_WITHIN_LINES = 20
 SEPARATORS = ",;\t|"
@@ -24,7 +24,7 @@ class Header(NamedTuple):
 
 
 def read_table(path: Path, request: Request) -> Iterator[Record]:
-    """Yield a record per row. An empty row, or a header repeated where files were concatenated, has None as fields."""
+    """Yield a record per row. An empty row, or a header repeated where files were concatenated, is a BLANK_ROW."""
     csv.field_size_limit(MAX_DOCUMENT_CHARACTERS + 1)
     lines = read_lines(path, request.encoding)
     top = list(islice(lines, HEADER_WITHIN_LINES))
@@ -43,7 +43,7 @@ def read_table(path: Path, request: Request) -> Iterator[Record]:
         if isinstance(cells, Fault):
             yield Record(f"line {number}", cells)
         elif _named(cells) == names or not "".join(cells).strip():
-            yield Record(f"line {number}", None)
+            yield Record(f"line {number}", BLANK_ROW)
         elif "".join(cells[len(names) :]).strip() or len(cells) <= names.index(wanted[0]):
             problem = f"{len(cells)} fields, and the header has {len(names)}. Check the row's quotes."
             yield Record(f"line {number}", Fault(problem))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ...common.console import warn
 from ...serve.store import Store
-from ..options import DEFAULT, add_state
+from ..options import add_encoding, add_state
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sheet", type=Path, metavar="FILE", help="the reviewed spreadsheet")
-    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help=f"the text encoding; {DEFAULT}")
+    add_encoding(parser)
     add_state(parser)
 
 

@@ -1,5 +1,6 @@
 """Write a run's model, or a merged LoRA model, as a transformers folder."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -15,4 +16,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # saving a model imports DeepSpeed, which would look for GPUs
     api.export(args.run, args.out, step=args.step, backbone=args.backbone)

@@ -7,7 +7,7 @@ from typing import Any
 from ...common.errors import UserError, suggestion
 from ...data.readers.arrow import HUB_PREFIX, arrow_records, open_data_set
 from ...data.readers.inputs import FORMATS, read_records
-from ...data.readers.records import MAX_WHOLE_FILE, Fault, Record, Request, format_suffix
+from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, Record, Request, format_suffix
 from .conll import looks_like_conll, read_conll
 
 
@@ -50,7 +50,9 @@ def _checked(name: object, records: Iterable[Record]) -> Iterator[Record]:
         size += sum(len(str(value)) for value in values)
         if not str(name).startswith(HUB_PREFIX):
             _require_small(name, size)  # a compressed file shows its size only as it is read
-        if record.fields is not None:
+        if record.fields is None:
+            raise UserError(f"{name}, {record.location}: null is not a row. Remove it.")
+        if record.fields is not BLANK_ROW:
             yield record
 
 
@@ -63,7 +65,7 @@ def _rows_in(record: Record) -> Iterator[Record]:
     location, fields, classes = record
     if isinstance(fields, str):
         yield Record(location, {"text": fields})
-    elif "paragraphs" in fields.keys():  # noqa: SIM118 (anything but a dict must fail here)
+    elif _is_squad_article(fields):
         for paragraph in fields["paragraphs"]:
             for question in paragraph["qas"]:
                 cells = {"context": paragraph["context"], **question}
@@ -71,6 +73,11 @@ def _rows_in(record: Record) -> Iterator[Record]:
     else:
         named = {column: _class_name(fields[column], names) for column, names in classes.items()}
         yield Record(location, fields | named, classes)
+
+
+def _is_squad_article(fields: dict[str, Any]) -> bool:
+    paragraphs = fields.get("paragraphs")
+    return isinstance(paragraphs, list) and all(isinstance(one, dict) and "qas" in one for one in paragraphs)
 
 
 def _class_name(value: Any, names: list[str]) -> Any:

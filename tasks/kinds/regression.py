@@ -80,6 +80,10 @@ def _correct(example: Example, value: Any, spec: Spec) -> Example:
     return replace(example, label=float(value))
 
 
+def _spec_of_config(config: Any) -> dict[str, Any] | None:
+    return {} if config.num_labels == 1 and config.problem_type != "multi_label_classification" else None
+
+
 KIND = Kind(
     fallback_columns=_COLUMNS,
     recognises=_recognises,
@@ -87,7 +91,7 @@ KIND = Kind(
     check_examples=_check_commas,
     problem_type="regression",
     outputs=("value",),
-    spec_of_config=lambda config: {} if config.num_labels == 1 else None,
+    spec_of_config=_spec_of_config,
     targets=lambda example, encoded, numbers: [example.label] * len(encoded.windows),
     target_scale=_target_scale,
     loss=lambda logits, targets: F.mse_loss(logits[:, 0], targets),

@@ -1,13 +1,17 @@
 """Every user of the lock keeps a second job out, and stops writing once it has been taken for dead."""
 
 import json
+import shutil
+import threading
+import time
 from contextlib import closing
 
 import pytest
 from task_support import save_encoder, task_rows, write_rows
 
+from bertforge.common import lock
 from bertforge.common.errors import UserError
-from bertforge.common.lock import DirectoryLock
+from bertforge.common.lock import DirectoryLock, InUse
 from bertforge.data.prepare.job import prepare_corpus, work_folder
 from bertforge.data.settings import Source
 from bertforge.serve.store import Release, Store
@@ -55,3 +59,28 @@ def test_a_later_process_with_the_holders_id_does_not_hold_the_lock(tmp_path):
     assert lock.live_holder()
     (tmp_path / ".lock/2").write_text(json.dumps(holder | {"started": holder["started"] - 1}))
     assert lock.live_holder() is None
+
+
+def test_a_copy_of_a_locked_directory_is_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "STALE_SECONDS", 0.3)
+    with closing(DirectoryLock(tmp_path / "state")) as original:
+        original.acquire()
+        with closing(DirectoryLock(shutil.copytree(tmp_path / "state", tmp_path / "copy"))) as second:
+            second.acquire()
+            second.require_held()
+        original.require_held()
+
+
+def test_a_holder_whose_directory_was_moved_leaves_the_new_one_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.01)
+    first, second = DirectoryLock(tmp_path / "run"), DirectoryLock(tmp_path / "run")
+    first.acquire()
+    (tmp_path / "run").rename(tmp_path / "moved")
+    monkeypatch.setattr(second, "_beating", threading.Thread())  # so that only the first one could write
+    second.acquire()
+    written = (tmp_path / "run/.lock/1").read_text()
+    with pytest.raises(InUse, match="was moved"):
+        first.require_held()
+    time.sleep(0.1)
+    first.close()
+    assert (tmp_path / "run/.lock/1").read_text() == written

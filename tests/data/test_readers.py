@@ -231,3 +231,7 @@ def test_bad_files(tmp_path, name, content, message):
 def test_a_file_past_the_limit_is_refused_as_one_document(tmp_path):
     with pytest.raises(UserError, match="longer than the limit"):
         read(tmp_path, "a.txt", ("x" * 999 + "\n") * 10_001, text_unit="file")
+
+
+def test_a_text_column_beside_an_object_of_metadata(tmp_path):
+    assert read(tmp_path, "a.json", b'{"meta":{"v":1},"text":{"0":"x","1":"y"}}') == ["x", "y"]

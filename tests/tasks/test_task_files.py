@@ -1,6 +1,7 @@
 """Task files as people save them, windows, and scores."""
 
 import json
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -249,3 +250,24 @@ def test_the_dev_split_keeps_the_questions_on_one_context_together():
     examples = [Example(f"question {n}", f"context {n % 10}", answers=()) for n in range(100)]
     train, dev = _split(Job("", TaskFile("qa", examples), None, None, FinetuneSettings()))
     assert len(dev) == 10 and {one.pair for one in train}.isdisjoint(one.pair for one in dev)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,label,paragraphs\nFine,good,1\nNever,bad,2\n"),
+        ("a.json", '{"version":1,"data":[{"text":"Fine","label":"good"},\n{"text":"Never","label":"bad"}\n]}'),
+    ],
+)
+def test_layouts_that_resemble_another(tmp_path, name, content):
+    assert [(one.text, one.label) for one in read(tmp_path, name, content).examples] == [("Fine", "good"), CLEAN[3]]
+
+
+def test_a_null_row_does_not_vanish(tmp_path):
+    with pytest.raises(UserError, match="line 2: null"):
+        read(tmp_path, "a.jsonl", '{"text": "Fine", "label": "good"}\nnull\n{"text": "Never", "label": "bad"}\n')
+
+
+def test_a_multi_label_model_with_one_label_is_no_regression():
+    config = SimpleNamespace(num_labels=1, problem_type="multi_label_classification")
+    assert get_kind("regression").spec_of_config(config) is None

@@ -26,7 +26,7 @@ def test_a_compiled_run_learns_what_an_eager_one_does(tmp_path, corpus, unavaila
     output = train(
         small(corpus, tmp_path / "run", changes + " train.compile=true"), faults=[partial(compile_in, cache, "g++")]
     )
-    assert "Kernels   masked attention, compiled" in output and list(cache.rglob("*.so"))
+    assert "Kernels   SDPA, compiled" in output and list(cache.rglob("*.so"))
     for field in ("loss", "eval_loss", "grad_norm"):
         assert metrics(tmp_path / "run", field) == pytest.approx(metrics(tmp_path / "eager", field), abs=1e-4)
 
@@ -53,7 +53,7 @@ def test_every_shape_of_ramps_and_phases_is_compiled_whole_before_the_first_step
     changes += " data.final_mask_rate=0.1 phase2.share=0.2 phase2.seq_len=48"
     faults = [trace_only, forbid_compiling_after_the_start]
     output = train(small(corpus, tmp_path / "run", changes + " train.compile=true"), 2, faults)
-    assert "Kernels   masked attention, compiled" in output
+    assert "Kernels   SDPA, compiled" in output
     train(small(corpus, tmp_path / "eager", changes), 2)
     assert metrics(tmp_path / "run") == pytest.approx(metrics(tmp_path / "eager"), abs=5e-3)
 

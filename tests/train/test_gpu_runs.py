@@ -62,7 +62,7 @@ def test_the_default_path_resumes_where_it_stopped(tmp_path, corpus):
 def test_v100_settings_train_as_fp32_does(tmp_path, corpus):
     train(small(corpus, tmp_path / "fp32", SHAPE + "train.compile=false"))
     output = train(small(corpus, tmp_path / "v100", SHAPE + "train.precision=auto"), faults=[be_a_v100])
-    assert "fp16" in output and "Kernels   masked attention, compiled" in output
+    assert "fp16" in output and "Kernels   SDPA, compiled" in output
     assert metrics(tmp_path / "v100") == pytest.approx(metrics(tmp_path / "fp32"), abs=5e-3)
 
 
@@ -109,7 +109,7 @@ def test_the_self_check_catches_a_wrong_window_in_the_real_kernel(tmp_path, corp
         pytest.skip("FlashAttention needs an A100 or newer")
     settings = small(corpus, tmp_path, f"{SHAPE} {LONG} train.precision=auto train.compile=false")
     output = train(settings, faults=[partial(inject_wrong_window, 32, 0)])
-    assert "self-check failed" in output and "Kernels   masked attention" in output
+    assert "self-check failed" in output and "Kernels   SDPA" in output
 
 
 def test_a_short_pretraining_on_real_text_learns(tmp_path, corpus):

@@ -45,7 +45,7 @@ def test_a_wrong_window_on_one_rank_makes_all_fall_back(tmp_path, corpus, precis
     changes = f"{LONG} model.dropout=0.1 train.precision={precision}"
     output = train(small(corpus, tmp_path / "run", changes), 2, [as_on_an_a100, partial(inject_wrong_window, size, 1)])
     assert re.search(r"self-check failed.*rank 1 on .*the gradient of encoder.layers.1.attention.* is off by", output)
-    assert "Kernels   masked attention" in output
+    assert "Kernels   SDPA" in output
     train(small(corpus, tmp_path / "plain", changes), 2)
     assert_identical_runs(tmp_path / "plain", tmp_path / "run")
 
@@ -66,7 +66,7 @@ def test_a_crash_in_a_later_phase_shows_at_the_start_and_the_micro_batch_is_size
     settings = small(corpus, tmp_path, "phase2.share=0.2 phase2.seq_len=64")
     start = train(settings, 2, [as_on_an_a100, crash_in_long_rows]).partition("step 1/")[0]
     assert "of 64 tokens, on rank 0 on" in start and "and 1 more: no kernel image is available." in start
-    assert "micro-batches of 2 rows\nKernels   masked attention" in start
+    assert "micro-batches of 2 rows\nKernels   SDPA" in start
 
 
 def run_out_of_memory_in_long_rows(ranks):

@@ -43,7 +43,7 @@ class Kernels(NamedTuple):
     compiled: bool = False
 
     def __str__(self) -> str:
-        return f"{'FlashAttention' if self.flash else 'masked attention'}, {'' if self.compiled else 'not '}compiled"
+        return f"{'FlashAttention' if self.flash else 'SDPA'}, {'' if self.compiled else 'not '}compiled"
 
 
 class Update(NamedTuple):

@@ -1,4 +1,4 @@
-"""Compare the fast kernels with the plain path (masked attention, uncompiled), on the run's own weights and text."""
+"""Compare the fast kernels with the plain path (SDPA, uncompiled), on the run's own weights and text."""
 
 import math
 import statistics
