@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from ..common.files import local_path
 from ..data.settings import HELD_OUT_FRACTION, VOCAB_SIZE, Inputs, Preparation, Source
 from ..data.tokenizer.cleaning import Cleaning, UnicodeForm
 
@@ -21,12 +22,12 @@ def train_tokenizer(
     """Train a WordPiece tokenizer on the inputs, and return its folder."""
     from ..data.tokenizer.wordpiece import train_wordpiece
 
-    cleaning = Cleaning(unicode=normalize, simplified=simplified)
+    out, cleaning = local_path(out), Cleaning(unicode=normalize, simplified=simplified)
     with Console(stderr=True).status("Training the tokenizer"):
-        size = train_wordpiece(Source.of(inputs), Path(out), vocab_size, lowercase, cleaning)
+        size = train_wordpiece(Source.of(inputs), out, vocab_size, lowercase, cleaning)
     short = f" (the text is too small for {vocab_size:,})" if size < vocab_size else ""
     print(f"Wrote {out}: {'an uncased' if lowercase else 'a cased'} WordPiece tokenizer of {size:,} tokens{short}.")
-    return Path(out)
+    return out
 
 
 def prepare(
@@ -48,11 +49,12 @@ def prepare(
     from ..data.tokenizer.load import load_tokenizer, record_cleaning
     from ..hub.models import tokenizer_name
 
+    out = local_path(out)
     loaded = load_tokenizer(tokenizer_name(str(tokenizer)))
     record_cleaning(loaded, Cleaning(unicode=normalize, simplified=simplified))
     preparation = Preparation(held_out, sentences, chinese_words)
     team = Workers(workers or len(os.sched_getaffinity(0)), task[0] - 1, task[1])
     with showing_progress() as on_progress:
-        prepared = prepare_corpus(Source.of(inputs), loaded, Path(out), preparation, team, on_progress)
-    print_report(Path(out), prepared, team)
-    return Path(out)
+        prepared = prepare_corpus(Source.of(inputs), loaded, out, preparation, team, on_progress)
+    print_report(out, prepared, team)
+    return out

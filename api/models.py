@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..common.errors import UserError
+from ..common.files import local_path
 from ..common.settings import Overrides, load_sections, parse_overrides
 from ..data.settings import HELD_OUT_ROWS, Source
 from ..tasks.examples import Example, Prediction
@@ -29,20 +30,18 @@ def finetune(
     backbone: str | None = None,
 ) -> dict[str, Any]:
     """Fine-tune on a task file, or resume, and return the scores on the dev set."""
-    resolved = load_sections(FinetuneSettings, settings, "finetune")
+    out, resolved = local_path(out), load_sections(FinetuneSettings, settings, "finetune")
     from ..hub.export import hf_folder
     from ..hub.models import identity_of
     from ..tasks.files.loading import read_task
     from ..tasks.finetune import job
 
-    job.require_new_or_resumable(Path(out))
+    job.require_new_or_resumable(out)
     train_file = read_task(str(train), resolved.data)
     same_kind = resolved.data.model_copy(update={"task": train_file.kind})
     dev_file = read_task(str(dev), same_kind, split="validation") if dev else None
     with hf_folder(str(model), permanent=resolved.method.is_peft) as folder:
-        return job.finetune(
-            job.Job(folder, train_file, dev_file, Path(out), resolved, backbone, identity_of(str(model)))
-        )
+        return job.finetune(job.Job(folder, train_file, dev_file, out, resolved, backbone, identity_of(str(model))))
 
 
 def load(model: str | Path, *, backbone: str | None = None) -> "Model":
@@ -73,7 +72,7 @@ class Model:
         from ..tasks.apply import predict_file
 
         asked = load_sections(ReadingSettings, settings, "predict").data
-        return predict_file(self._predictor, str(file), asked, split, Path(out) if out else None)
+        return predict_file(self._predictor, str(file), asked, split, local_path(out) if out else None)
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Candidate]]":
         """Return the likeliest tokens for each [MASK] in the text, with their probabilities."""
@@ -103,7 +102,7 @@ class Model:
         overrides = {"data.text": source.text_field, "data.encoding": source.encoding} | parse_overrides(settings)
         asked = load_sections(ReadingSettings, overrides, "evaluate").data
         return evaluate_file(
-            self._predictor, str(source.inputs[0]), asked, source.split, Path(report) if report else None
+            self._predictor, str(source.inputs[0]), asked, source.split, local_path(report) if report else None
         )
 
     @cached_property

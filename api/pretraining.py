@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..common.console import say
 from ..common.errors import UserError
+from ..common.files import local_path
 from ..common.lock import DirectoryLock
 from ..common.settings import Overrides
 from ..data.stream.mixture import Mixture, open_mixture
@@ -35,7 +36,8 @@ def pretrain(
 
     if (launch if as_command else spawn_ranks)(partial(run_rank, resolved), ranks, resolved.train.stall_minutes):
         raise UserError("Pretraining failed, for the reason that is printed above.")
-    if RunDir(resolved.run.dir).exported_step() != resolved.train.steps:
+    run = RunDir(resolved.run.dir)
+    if run.exported_step() != run.model_step(resolved.train.steps):
         raise KeyboardInterrupt  # a signal has stopped the run, so the caller must not go on to use it
     return resolved.run.dir
 
@@ -53,6 +55,7 @@ def run_rank(settings: Settings, ranks: "Ranks") -> bool:
             watchdog.stop()
             from ..hub.export import export_finished  # training itself never imports transformers
 
+            lock.require_held()
             export_finished(settings.run.dir, step)
         elif ranks.is_leader:
             say(f"Stopped after step {step}. The same command resumes the run.")
@@ -71,14 +74,15 @@ def _first_weights(settings: Settings, mixture: Mixture) -> "dict[str, Tensor]":
 
 def export(model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None) -> Path:
     """Write a run's checkpoint, or a LoRA model merged into its backbone, as a `transformers` folder."""
+    out = local_path(out)
     if Path(model, SPEC).exists():
         from ..tasks.export import export_task_model
 
-        export_task_model(Path(model), backbone, Path(out))
+        export_task_model(Path(model), backbone, out)
         print(f"Wrote {out}, with any LoRA weights merged in. It opens in transformers.")
     else:
         from ..hub.export import export_run
 
-        step = export_run(Path(model), Path(out), step)
+        step = export_run(local_path(model), out, step)
         print(f"Wrote step {step} to {out}. Reloaded in transformers, it gives the same token ids and outputs.")
-    return Path(out)
+    return out

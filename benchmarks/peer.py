@@ -23,7 +23,6 @@ from transformers import (
 
 from bertforge.common.devices import keep_freed_memory, peak_memory
 from bertforge.data.corpus import Corpus, open_corpus
-from bertforge.data.shards import map_shard
 from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.model.heads import PretrainingModel
 from bertforge.model.to_hf import to_hf_model
@@ -46,7 +45,7 @@ class Stopwatch(TrainerCallback):
 def full_rows(corpus: Corpus, seq_len: int, at_least: int) -> list[dict[str, np.ndarray]]:
     """Tokenized beforehand, with no padding, and so with no attention mask."""
     ids = corpus.manifest.tokenizer
-    tokens = np.concatenate([map_shard(corpus.path / shard.file)[0] for shard in corpus.manifest.splits["train"]])
+    tokens = np.concatenate([corpus.reader(shard).tokens(0, shard.tokens) for shard in corpus.manifest.splits["train"]])
     rows = tokens[: len(tokens) - len(tokens) % (seq_len - 2)].reshape(-1, seq_len - 2).astype(np.int64)
     rows = np.pad(rows, ((0, 0), (1, 1)), constant_values=((0, 0), (ids.cls, ids.sep)))
     return [{"input_ids": row} for row in rows] * -(-at_least // len(rows))

@@ -34,7 +34,8 @@ def write_large_corpus(small: Path, folder: Path, tokens: int) -> None:
     shards = [replace(shard, file=f"train-{n:05d}.arrow") for n in range(-(-tokens // shard.tokens))]
     for copy in shards:
         (folder / copy.file).symlink_to(small.resolve() / shard.file)
-    shutil.copytree(small / "tokenizer", folder / "tokenizer")
+    for name in ("tokenizer", "checksums"):
+        shutil.copytree(small / name, folder / name)
     large = manifest.model_copy(update={"tokens": len(shards) * shard.tokens, "splits": {"train": shards}})
     (folder / "manifest.json").write_text(large.model_dump_json(indent=1))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,6 +13,16 @@ from pathlib import Path
 from .errors import UserError
 
 PARTIAL = ".partial-"
+
+
+def local_path(name: str | Path) -> Path:
+    """Refuse a URL, which `Path` would take for a folder with a name such as "s3:"."""
+    if (url := re.fullmatch(r"([a-zA-Z][\w+.-]+):/+(.*)", str(name))) and not Path(name).exists():
+        raise UserError(
+            f"{url[1]}://{url[2]} is a URL, and only a file system path works here. "
+            "Mount the storage and give the path, or work in a local folder and copy the files."
+        )
+    return Path(name)
 
 
 @contextmanager

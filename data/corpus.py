@@ -10,17 +10,19 @@ from tokenizers import Tokenizer
 
 from ..common.errors import UserError, suggestion
 from ..common.files import checksum
-from .manifest import FORMAT_VERSION, MANIFEST, SPLITS, TOKENIZER, Manifest, SplitName
+from .manifest import FORMAT_VERSION, HOW_TO_FIX, MANIFEST, SPLITS, TOKENIZER, Manifest, Shard, SplitName
+from .page_checksums import checksum_file
 from .settings import DataSettings
+from .shard_reader import ShardReader
 
 CHINESE_THRESHOLD = 0.02  # a corpus counts as Chinese above this fraction of Chinese characters
-_HOW_TO_FIX = "Copy the corpus again, or rebuild it with `bertforge prepare`."
 
 
 @dataclass(frozen=True)
 class Corpus:
     path: Path
     manifest: Manifest
+    cache: Path | None = None  # a run directory, which holds the checksum files that the corpus lacks
 
     @property
     def tokenizer_dir(self) -> Path:
@@ -28,6 +30,17 @@ class Corpus:
 
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.from_file(str(self.tokenizer_dir / "tokenizer.json"))
+
+    def checksums_of(self, shard: Shard) -> Path | None:
+        files = (checksum_file(folder, shard) for folder in (self.path, self.cache) if folder)
+        return next((file for file in files if file.exists()), None)
+
+    def reader(self, shard: Shard) -> ShardReader:
+        return ShardReader(self.path / shard.file, shard, self.checksums_of(shard))
+
+    def require_training_text(self) -> None:
+        if not self.manifest.splits["train"]:
+            raise UserError(f"The corpus {self.path} has nothing to train on. Prepare it with a smaller --held-out.")
 
     def require_compatible(self, settings: DataSettings) -> None:
         manifest = self.manifest
@@ -38,8 +51,7 @@ class Corpus:
                 f"  bertforge prepare TEXT... --tokenizer {self.tokenizer_dir} {option} --out NEW"
             )
 
-        if not manifest.splits["train"]:
-            raise UserError(f"The corpus {self.path} has nothing to train on. Prepare it with a smaller --held-out.")
+        self.require_training_text()
         chinese = manifest.chinese_share > CHINESE_THRESHOLD
         if settings.masking != "token" and chinese and not manifest.chinese_words:
             raise lacks(f"Chinese words, so data.masking={settings.masking} would not find them", "--chinese-words")
@@ -62,13 +74,13 @@ class Corpus:
         for shard in (shard for split in splits for shard in self.manifest.splits[split]):
             path = self.path / shard.file
             if not path.is_file() or path.stat().st_size != shard.bytes:
-                raise UserError(f"{path} is missing or has the wrong size. {_HOW_TO_FIX}")
+                raise UserError(f"{path} is missing or has the wrong size. {HOW_TO_FIX}")
             checksum_bytes -= shard.bytes
             if checksum_bytes >= 0:
                 expected[path] = shard.sha256
         for path, digest in expected.items():
             if not path.is_file() or checksum(path) != digest:
-                raise UserError(f"{path} is missing or does not match its checksum. {_HOW_TO_FIX}")
+                raise UserError(f"{path} is missing or does not match its checksum. {HOW_TO_FIX}")
 
 
 class _Versioned(BaseModel):
@@ -87,7 +99,7 @@ def open_corpus(path: Path) -> Corpus:
             )
         return Corpus(path, Manifest.model_validate_json(content))
     except ValueError as error:
-        raise UserError(f"{path / MANIFEST} is damaged or is not a bertforge manifest. {_HOW_TO_FIX}") from error
+        raise UserError(f"{path / MANIFEST} is damaged or is not a bertforge manifest. {HOW_TO_FIX}") from error
 
 
 def _not_a_corpus(path: Path) -> str:

@@ -11,6 +11,10 @@ from .tokenizer.cleaning import NO_CLEANING, Cleaning
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer"
+HOW_TO_FIX = "Copy the corpus again, or rebuild it with `bertforge prepare`."
+
+# The columns of a shard. The last two are optional, and hold one flag per token.
+TOKENS, WORD_STARTS, SENTENCE_STARTS = "input_ids", "word_starts", "sentence_starts"
 
 SplitName = Literal["train", "held_out"]
 SPLITS: tuple[SplitName, ...] = ("train", "held_out")

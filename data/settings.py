@@ -12,6 +12,7 @@ TextUnit = Literal["line", "block", "file"]
 Masking = Literal["token", "word", "span"]
 PairTask = Literal["none", "nsp", "sop"]
 
+PAIR_SPECIALS = 3
 VOCAB_SIZE = 30_522
 HELD_OUT_FRACTION = 0.01
 HELD_OUT_ROWS = 2_048
@@ -60,6 +61,11 @@ class DataSettings(BaseModel, extra="forbid", frozen=True):
     masking: Masking = "token"
     pair_task: PairTask = "none"
     workers: int = Field(1, ge=0, le=64)
+
+    @property
+    def special_tokens(self) -> int:
+        """The most special tokens in one sequence: [CLS], and a [SEP] after each segment."""
+        return 2 if self.pair_task == "none" else PAIR_SPECIALS
 
     def at_length(self, seq_len: int) -> Self:
         return self.model_copy(update={"seq_len": seq_len})

@@ -1,20 +1,14 @@
-"""Write and memory-map shards. A shard is an Arrow IPC stream of one record batch, with one row per document."""
+"""Write shards. A shard is an Arrow IPC stream of one record batch, with one row per document."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..common.files import checksum
-from .manifest import Shard
-from .tokenizer.words import Flags
-
-# The columns of a shard. The last two are optional, and hold one flag per token.
-TOKENS, WORD_STARTS, SENTENCE_STARTS = "input_ids", "word_starts", "sentence_starts"
-
-Tokens = NDArray[np.unsignedinteger[Any]]
+from .manifest import TOKENS, Shard
+from .page_checksums import write_checksums
 
 
 class ShardWriter:
@@ -46,6 +40,7 @@ class ShardWriter:
         write_batch(path, batch)
         size, digest = path.stat().st_size, checksum(path)
         self._shards.append(Shard(path.name, documents=batch.num_rows, tokens=self._tokens, bytes=size, sha256=digest))
+        write_checksums(path, self._shards[-1], self._folder)
         self._pending, self._tokens = [], 0
 
 
@@ -63,21 +58,3 @@ def map_batch(path: Path) -> pa.RecordBatch:
 def lengths(documents: pa.RecordBatch) -> NDArray[np.int64]:
     offsets: NDArray[np.int32] = documents[TOKENS].offsets.to_numpy()
     return np.diff(offsets).astype(np.int64)
-
-
-class MappedShard(NamedTuple):
-    tokens: Tokens
-    offsets: NDArray[np.int32]  # the index in `tokens` at which each document starts, then the end of the last one
-    bits: dict[str, NDArray[np.uint8]]  # the flag columns by name, packed eight flags to a byte
-
-    def flags(self, column: str, begin: int, end: int) -> Flags:
-        skipped = begin % 8
-        unpacked = np.unpackbits(self.bits[column][begin // 8 : -(-end // 8)], bitorder="little")
-        return unpacked[skipped : skipped + end - begin].view(bool)
-
-
-def map_shard(path: Path) -> MappedShard:
-    batch = map_batch(path)
-    flagged = {WORD_STARTS, SENTENCE_STARTS} & set(batch.column_names)
-    bits = {name: np.frombuffer(batch[name].values.buffers()[1], dtype=np.uint8) for name in flagged}
-    return MappedShard(batch[TOKENS].values.to_numpy(), batch[TOKENS].offsets.to_numpy(), bits)

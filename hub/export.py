@@ -27,10 +27,10 @@ _PROBE = "The Quick brown fox, Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京是中�
 
 
 def export_run(path: Path, out: Path, step: int | None = None) -> int:
-    """Export the checkpoint of `step`, by default the newest intact one, and return its step."""
+    """Export the checkpoint of `step`, by default the run's model, and return its step."""
     require_empty(out)
     run = RunDir(path)
-    checkpoint = run.pick_checkpoint(step, warn)
+    checkpoint = run.pick_model(step, warn)
     record, hf_model = checkpoint.record(), hf_model_of(checkpoint)
     try:
         with new_directory(out) as staging:
@@ -44,13 +44,15 @@ def export_run(path: Path, out: Path, step: int | None = None) -> int:
     return checkpoint.step
 
 
-def export_finished(path: Path, step: int) -> None:
+def export_finished(path: Path, last_step: int) -> None:
     run = RunDir(path)
+    step = run.model_step(last_step)
     if run.export.exists() and run.exported_step() != step:
         say(f"{run.export} holds something else, which is set aside as {set_aside(run.export, 'earlier').name}.")
     if not run.export.exists():
-        export_run(run.path, run.export)
-    say(f"Finished at step {step}. The model is in {run.export}, and opens in transformers.")
+        export_run(run.path, run.export, step)
+    which = "" if step == last_step else f" of step {step}, which is better than the last,"
+    say(f"Finished at step {last_step}. The model{which} is in {run.export}, and opens in transformers.")
 
 
 @contextmanager

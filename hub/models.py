@@ -41,9 +41,10 @@ def find_model(name: str) -> Checkpoint | str:
     run, step = parse_run_name(name)
     if not run.exists():
         return name
-    if step is None and run.export.exists() and not list_checkpoints(run.checkpoints):
+    saved = [checkpoint.step for checkpoint in list_checkpoints(run.checkpoints)]
+    if step is None and run.export.exists() and (not saved or run.earlier_model() not in (None, *saved)):
         return str(run.export)
-    return run.pick_checkpoint(step, warn)
+    return run.pick_model(step, warn)
 
 
 def tokenizer_name(name: str) -> str:

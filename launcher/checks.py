@@ -160,7 +160,7 @@ def _run(settings: Settings, mixture: Mixture) -> str:
     checkpoint, damaged, _ = find_start(settings, mixture)
     start = f"resumes from {checkpoint.path}" if checkpoint else "starts at step 1"
     skipped = "".join(f"\n{bad.path.name} is skipped: {damage}" for bad, damage in damaged.items())
-    return f"{settings.run.dir} {start}{skipped}"
+    return "\n".join([f"{settings.run.dir} {start}{skipped}", *settings.provenance.remarks])
 
 
 def _source(settings: Settings, mixture: Mixture) -> str:

@@ -6,8 +6,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from io import TextIOWrapper
+from pathlib import Path
 
 from ..common.errors import UserError, suggestion
+from ..common.files import local_path
 from ..recipes.loader import split_arguments
 from ..train.runtime import srun
 from ..train.runtime.failure import report_failure
@@ -58,6 +60,9 @@ def _run(args: Namespace) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # do not fail on a character that the locale lacks
     try:
         srun.adopt_rank()
+        for value in vars(args).values():
+            if isinstance(value, Path):
+                local_path(value)
         args.command(args)
     except (UserError, OSError) as error:
         report_failure(error)

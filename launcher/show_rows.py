@@ -11,11 +11,12 @@ from ..common.errors import UserError
 from ..data.stream.batch import Batch
 from ..data.stream.masking import NO_LABEL
 from ..data.stream.mixture import open_mixture
+from ..data.stream.order import Leg
 from ..data.stream.pairs import IS_NEXT
 from ..data.stream.rows import Rows
 from ..recipes.loader import load_settings, split_arguments
 from ..train.checkpoint.format import list_checkpoints
-from ..train.checkpoint.progress import Progress, read_rollbacks, rows_of_step
+from ..train.checkpoint.progress import Progress, legs_after, read_rollbacks, rows_of_step
 from ..train.checkpoint.run_dir import RunDir
 from ..train.settings import Settings
 
@@ -24,13 +25,14 @@ _LABELS = {"nsp": ("is next", "from another document"), "sop": ("in order", "swa
 
 
 def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: bool) -> None:
-    settings, numbers = _find_step(path, arguments, step)
+    settings, numbers, legs = _find_step(path, arguments, step)
     if step > settings.train.steps:
         raise UserError(f"There is no step {step:,}: train.steps is {settings.train.steps:,}.")
     mixture = open_mixture(settings.data.corpus)
     for corpus in mixture.corpora:
         corpus.require_compatible(settings.data)
-    rows = Rows(mixture, "train", settings.data.at_length(settings.schedules.phase_at(step).seq_len), settings.run.seed)
+    data = settings.data.at_length(settings.schedules.phase_at(step).seq_len)
+    rows = Rows(mixture.cached_in(path), "train", data, settings.run.seed, legs)
     batch = rows.batch(numbers[:count], settings.schedules.mask_rate(step))
     if as_json:
         fields = {name: field.tolist() for name, field in batch._asdict().items()}
@@ -45,12 +47,12 @@ def show_step(path: Path, arguments: list[str], step: int, count: int, as_json: 
             console.print(line)
 
 
-def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, range]:
+def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, range, list[Leg]]:
     run = RunDir(path)
     if not run.exists():
         recipe, overrides = split_arguments(arguments)
         settings = load_settings(recipe or "base", [*overrides, f"data.corpus={path}"])
-        return settings, rows_of_step(step, settings.schedules, Progress(), [])
+        return settings, rows_of_step(step, settings.schedules, Progress(), []), legs_after(0, settings.schedules)
     if arguments:
         raise UserError(f"{path} is a run, which has its own settings. Give a recipe or settings only with a corpus.")
     settings, start = run.settings(), Progress()
@@ -59,7 +61,8 @@ def _find_step(path: Path, arguments: list[str], step: int) -> tuple[Settings, r
         if not earlier:
             raise UserError(f"{path} is a branch, and has no checkpoint before step {step:,}. Choose a later step.")
         start = earlier[-1].record().progress
-    return settings, rows_of_step(step, settings.schedules, start, read_rollbacks(run.rollbacks))
+    legs = record.legs if (record := run.newest_record()) else legs_after(0, settings.schedules)
+    return settings, rows_of_step(step, settings.schedules, start, read_rollbacks(run.rollbacks)), legs
 
 
 def _render(row: Batch, to_text: Callable[[int], str | None], boundaries: set[int], settings: Settings) -> list[Text]:

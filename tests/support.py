@@ -11,15 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from bertforge.api.pretraining import run_rank
-from bertforge.data.corpus import open_corpus
+from bertforge.data.corpus import Corpus, open_corpus
 from bertforge.data.prepare.job import prepare_corpus
 from bertforge.data.settings import DataSettings, Preparation, Source
+from bertforge.data.shards import ShardWriter
 from bertforge.data.stream.masking import NO_LABEL
 from bertforge.data.stream.mixture import Mixture
 from bertforge.data.stream.rows import Rows
@@ -202,3 +204,13 @@ def flip_a_byte(path):
     content = bytearray(path.read_bytes())
     content[len(content) * 3 // 4] ^= 1
     path.write_bytes(content)
+
+
+def numbered_corpus(folder, like, lengths, shard_tokens):
+    """Build a corpus of distinct tokens, so that a lost or repeated one shows. Ids from 5 up are not special."""
+    writer = ShardWriter(Path(folder), "train", shard_tokens)
+    documents = np.split(np.arange(5, 5 + sum(lengths), dtype=np.uint32), np.cumsum(lengths)[:-1])
+    writer.add(pa.record_batch({"input_ids": pa.array(documents)}))
+    vocabulary = like.manifest.tokenizer.model_copy(update={"size": 5 + sum(lengths)})
+    manifest = like.manifest.model_copy(update={"tokenizer": vocabulary, "splits": {"train": writer.finish()}})
+    return Corpus(Path(folder), manifest), documents

@@ -5,11 +5,14 @@ import shutil
 
 import pytest
 import torch
+from stored.make import COMMON
 from support import ROOT, metrics, stored, train
 
 from bertforge.data import manifest
 from bertforge.data.corpus import open_corpus
+from bertforge.recipes import loader
 from bertforge.recipes.loader import load_settings
+from bertforge.recipes.reader import read_recipe
 from bertforge.serve.registry import Registry
 from bertforge.serve.store import Store
 from bertforge.tasks.examples import Example
@@ -43,6 +46,14 @@ def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name
     assert "resuming after step 3" in output and (run / "export/model.safetensors").exists()
     for field, values in json.loads((folder / "expected.json").read_bytes())["runs"][name].items():
         assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4)
+
+
+def test_the_command_that_began_a_run_resumes_it_after_its_recipe_has_changed(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(loader, "read_recipe", lambda name: read_recipe(name) | {"data.mask_rate": 0.1})
+    train(load_settings("tiny", [*COMMON.split(), "run.dir=modern"]))
+    expected = json.loads((folder / "expected.json").read_bytes())["runs"]["modern"]["loss"]
+    assert list(metrics("modern").values()) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_server_resumes_with_its_model_and_its_corrections(folder, monkeypatch):

@@ -1,27 +1,26 @@
-"""Detect that a run has diverged, find the rank and the rows at fault, and roll back to a checkpoint."""
+"""Detect that a run has diverged, and find the rank and the rows at fault."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from tokenizers import Tokenizer
 
-from ..common.console import say
-from ..common.errors import UserError
-from ..common.files import set_aside
-from ..common.lock import DirectoryLock
 from ..data.stream.batch import Batch
-from .checkpoint.format import Checkpoint, list_checkpoints
-from .checkpoint.progress import Progress, Rollback, read_rollbacks, write_rollbacks
-from .checkpoint.run_dir import RunDir
+from .checkpoint.progress import Progress
 from .engine.compiling import uncompiled
 from .engine.engine import Engine, Update
 from .objectives.cross_entropy import count_labels, summed_loss
 from .objectives.losses import mean_factors, totals_of
-from .schedule import Phase
-from .settings import DivergenceSettings, Settings
+from .schedule import Schedules
+from .settings import DivergenceSettings
 
 LOSS_EMA_DECAY = 0.95
+PATIENCE_AT_PHASE_END = 3
+# In nats: about twice the standard deviation of the loss of one row, and of one masked token.
+ROW_NOISE, TOKEN_NOISE = 1.5, 6.0
+NATS_PER_MASK_RATE = 12  # generous: masking everything raises the loss only to the unigram entropy
 MAX_RANKS_REPORTED = 4
 
 
@@ -30,33 +29,63 @@ class Diverged(NamedTuple):
     diagnosis: str
 
 
-def next_progress(
-    before: Progress,
-    settings: DivergenceSettings,
-    phase: Phase,
-    loss: float,
-    update: Update,
-    tokens: int,
-    next_row: int,
-) -> Progress:
-    # The moving average restarts with each phase, whose loss may jump: its later positions may be untrained.
-    average = None if before.step + 1 == phase.steps.start else before.usual_loss
-    usual = loss if average is None else average
-    spiked = 0 < settings.spike < loss - usual
-    # An fp16 overflow is routine, and not a bad step, as long as the loss scaler can still lower the scale.
-    bad = spiked or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
-    return Progress(
-        step=before.step + 1,
-        next_row=next_row,
-        tokens=before.tokens + tokens,
-        skipped_steps=before.skipped_steps + update.skipped,
-        bad_steps=before.bad_steps + 1 if bad else 0,
-        usual_loss=average if bad else LOSS_EMA_DECAY * usual + (1 - LOSS_EMA_DECAY) * loss,
-    )
+@dataclass(frozen=True)
+class Detector:
+    settings: DivergenceSettings
+    schedules: Schedules
+    is_branch: bool
+
+    def next_progress(self, before: Progress, loss: float, update: Update, tokens: int, next_row: int) -> Progress:
+        step = before.step + 1
+        average, lowest = self._baseline(before)
+        usual = loss if average is None else average
+        spiked = 0 < self.settings.spike < loss - usual
+        risen = lowest is not None and loss - lowest > self._allowed_rise(step, tokens)
+        # An fp16 overflow is routine, and not a bad step, as long as the loss scaler can still lower the scale.
+        bad = spiked or risen or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
+        if not bad:
+            average = LOSS_EMA_DECAY * usual + (1 - LOSS_EMA_DECAY) * loss
+            lowest = average if lowest is None else min(lowest, average)
+        return Progress(
+            step=step,
+            next_row=next_row,
+            tokens=before.tokens + tokens,
+            skipped_steps=before.skipped_steps + update.skipped,
+            bad_steps=before.bad_steps + 1 if bad else 0,
+            usual_loss=average,
+            lowest_loss=lowest,
+        )
+
+    def has_diverged(self, progress: Progress, loss: float) -> bool:
+        """At the end of a phase there is no waiting: a new length would take the risen loss for its baseline."""
+        if progress.step == self.schedules.steps and not math.isfinite(loss):
+            return True
+        at_end = self.schedules.ends_phase(progress.step) and progress.bad_steps >= PATIENCE_AT_PHASE_END
+        return at_end or progress.bad_steps >= self.settings.patience
+
+    def _baseline(self, before: Progress) -> tuple[float | None, float | None]:
+        schedules, step = self.schedules, before.step + 1
+        if schedules.phase_at(step).seq_len != schedules.phase_at(before.step).seq_len:
+            return None, None  # the loss may jump, because the later positions may be untrained
+        if before.lowest_loss is None:
+            return before.usual_loss, before.usual_loss
+        harder = max(0, schedules.mask_rate(step) - schedules.mask_rate(before.step))
+        return before.usual_loss, before.lowest_loss + NATS_PER_MASK_RATE * harder
+
+    def _allowed_rise(self, step: int, tokens: int) -> float:
+        schedules = self.schedules
+        rows, masked = (
+            schedules.rows_through(step) - schedules.rows_through(step - 1),
+            tokens * schedules.mask_rate(step),
+        )
+        # A learning rate that is raised again after its decay raises the loss for a while.
+        rewarmed = self.is_branch or any(phase.lr and phase.steps.start <= step for phase in schedules.phases[1:])
+        noise = ROW_NOISE / math.sqrt(rows) + TOKEN_NOISE / math.sqrt(max(1, masked))
+        return (self.settings.rise or math.inf) * (2 if rewarmed else 1) + noise
 
 
 def diagnose(
-    engine: Engine, tokenizer: Tokenizer, batch: Batch, rows: range, progress: Progress, update: Update
+    engine: Engine, tokenizer: Tokenizer, batch: Batch, rows: range, progress: Progress, loss: float, update: Update
 ) -> str:
     """Rerun the last bad step on each rank without communication, and report the ranks and rows that look faulty."""
     ranks = engine.ranks
@@ -69,7 +98,8 @@ def diagnose(
     )
     results = sorted(ranks.gather((finite, -float(losses[worst].nan_to_num(nan=math.inf)), report)))
     at_fault = [result for result in results if not result[0]]
-    symptom = "non-finite gradients" if update.skipped else f"a loss spike above the usual {progress.usual_loss:.3f}"
+    spike = f"a loss spike, to {loss:.4g} from an average that had been down to {progress.lowest_loss or math.nan:.4g}"
+    symptom = "non-finite gradients" if update.skipped else spike
     return "\n".join(
         [
             f"Steps {progress.step - progress.bad_steps + 1} to {progress.step} had {symptom}. "
@@ -93,39 +123,3 @@ def _rerun_locally(engine: Engine, batch: Batch) -> tuple[torch.Tensor, bool]:
         for row, labels in zip(logits.tokens.detach().split(1), micro.labels.split(1), strict=True):
             losses.append(float(summed_loss(row, labels)) / max(1, int(count_labels(labels))))
     return torch.tensor(losses), finite
-
-
-def roll_back(settings: Settings, diverged: Diverged, lock: DirectoryLock) -> Checkpoint | None:
-    """Record a rollback and return the checkpoint to restore. None means that the run restarts from step 0."""
-    run, (progress, diagnosis) = RunDir(settings.run.dir), diverged
-    lock.require_held()
-    rollbacks = read_rollbacks(run.rollbacks)
-    saved, last_good_step = list_checkpoints(run.checkpoints), progress.step - progress.bad_steps
-    healthy = (found for found in reversed(saved) if not found.damage() and not found.record().progress.bad_steps)
-    target = next(healthy, None)
-    if target and rollbacks and rollbacks[-1].to_step == target.step == last_good_step:
-        target = next(healthy, target)  # it diverged at once on other rows too, so its weights are at fault
-    # Without a healthy checkpoint, restart from step 0 only if that loses nothing but bad steps.
-    began_pretrained = settings.model.init_from or settings.run.origin
-    lost = target is None and (began_pretrained or any(old.step <= last_good_step for old in saved))
-    if lost or len(rollbacks) >= settings.divergence.rollbacks:
-        raise UserError(
-            f"The run diverged, and {'no checkpoint is left to go back to' if lost else 'may not roll back again'} "
-            f"({len(rollbacks)} of divergence.rollbacks={settings.divergence.rollbacks} used).\n{diagnosis}\n"
-            "If one rank is at fault, suspect its device or its rows. If all are, lower the learning rate"
-            + (f" in a branch: run.from={run.path}@{target.step} run.dir=NEW optimizer.lr=..." if target else ".")
-        )
-    step = target.step if target else 0
-    if target is None:
-        run.saved.unlink(missing_ok=True)
-    # Move the checkpoints before recording the rollback: a kill in between then only repeats the divergence.
-    for checkpoint in reversed(saved):
-        if checkpoint.step > step:
-            set_aside(checkpoint.path, "diverged")
-    rollback = Rollback(from_step=progress.step, to_step=step, next_row=progress.next_row, diagnosis=diagnosis)
-    write_rollbacks(run.rollbacks, [*rollbacks, rollback])
-    say(
-        f"{diagnosis}\nRolling back to step {step}, and continuing at row {progress.next_row} "
-        f"(rollback {len(rollbacks) + 1} of {settings.divergence.rollbacks})."
-    )
-    return target

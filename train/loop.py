@@ -1,19 +1,22 @@
 """The training loop. A row is a packed sequence: several texts that together fill the sequence length."""
 
-import math
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
+from ..common.errors import UserError
 from ..common.lock import DirectoryLock
 from ..common.signals import stop_requested
 from ..data.stream.batch import Batch
-from ..data.stream.loader import StepStream, load, shard_of
+from ..data.stream.loader import Loaded, StepStream, load, shard_of
 from ..data.stream.rows import Rows
 from .checkpoint.progress import Progress, Rollback, rows_of_step
 from .checkpoint.run_dir import RunDir
-from .divergence import Diverged, diagnose, next_progress
+from .divergence import Detector, Diverged, diagnose
 from .engine.engine import Engine
-from .evaluation import Evaluator
+from .evaluation import SURVIVABLE, Evaluator
+from .metrics.log import held_out_losses
 from .metrics.monitor import Monitor
 from .metrics.profiling import traced
 from .runtime import watchdog
@@ -47,32 +50,77 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
         return job.phase_rows[schedules.phase_at(step)].batch(own_rows_of(step), schedules.mask_rate(step))
 
     progress, steps = start, range(start.step + 1, schedules.steps + 1)
+    detector, job.saver.saved_step = Detector(settings.divergence, schedules, bool(settings.run.origin)), start.step
     batches = load(StepStream(steps, batch_of), settings.data.workers, ranks.device.type == "cuda")
-    if settings.train.profile and ranks.is_leader:
-        batches = traced(batches, steps, run.profile)
+    if settings.train.profile and ranks.is_leader and steps:
+        batches = traced(batches, steps, run.profile, job.lock)
     with closing(batches), closing(Monitor(engine, run, settings.log, start, job.lock)) as monitor:
-        if settings.model.init_from and not start.step:
-            monitor.evaluation(0, job.evaluator.evaluate(settings.data.seq_len))
-        for step, batch in zip(steps, monitor.timed(batches), strict=False):
+        if ranks.from_leader(lambda: _lacks_evaluation(settings, start.step)):
+            _evaluate(job, monitor, start)
+        loaded = monitor.timed(batches)
+        batch, failure = _fetch(loaded)
+        ranks.raise_on_all(failure)
+        for step in steps:
+            assert batch is not None
             own_losses = engine.accumulate(batch, step)
-            # Signals and clocks differ between ranks, so the ranks vote on stopping and saving.
-            votes = {"stop": stop_requested(), "overdue": job.saver.is_overdue()}
+            # Signals, clocks and disks differ between ranks, so the ranks vote on stopping and saving. They vote on
+            # the next batch now, while this step can still be saved.
+            upcoming, failure = _fetch(loaded)
+            votes = {"stop": stop_requested(), "overdue": job.saver.is_overdue(), "unreadable": bool(failure)}
             update, sums = engine.update(step, tokens=batch.lengths.sum(), **votes, **own_losses)
             watchdog.heartbeat()
 
-            phase, loss, tokens = schedules.phase_at(step), sums["loss"], int(sums["tokens"])
-            progress = next_progress(progress, settings.divergence, phase, loss, update, tokens, rows_of(step).stop)
+            progress = detector.next_progress(progress, sums["loss"], update, int(sums["tokens"]), rows_of(step).stop)
             monitor.step(progress, {name: sums[name] for name in own_losses}, update)
-            if progress.bad_steps >= settings.divergence.patience or (step == steps[-1] and not math.isfinite(loss)):
-                tokenizer = job.evaluator.mixture.first.tokenizer()
-                return Diverged(progress, diagnose(engine, tokenizer, batch, own_rows_of(step), progress, update))
+            if detector.has_diverged(progress, sums["loss"]):
+                tokenizer, rows = job.evaluator.tokenizer, own_rows_of(step)
+                return Diverged(progress, diagnose(engine, tokenizer, batch, rows, progress, sums["loss"], update))
 
-            ends_phase = step == phase.steps[-1]
-            if ends_phase or falls_on(step, settings.eval.every):
-                monitor.evaluation(step, job.evaluator.evaluate(phase.seq_len))
-            if ends_phase or sums["stop"] or job.saver.is_due(progress, sums["overdue"] > 0):
-                with monitor.saving(step):
-                    job.saver.save(engine, progress)
-            if sums["stop"]:
+            stopping = sums["stop"] or sums["unreadable"]
+            if stopping or schedules.ends_phase(step) or job.saver.is_due(progress, sums["overdue"] > 0):
+                _save(job, monitor, progress)
+            if sums["unreadable"]:
+                ranks.raise_on_all(failure)
+            if stopping and step < schedules.steps:
                 break
+            if _evaluates_at(settings, step):
+                _evaluate(job, monitor, progress)
+            batch = upcoming
     return progress
+
+
+def _fetch(loaded: Iterator[Loaded]) -> tuple[Batch | None, UserError | None]:
+    found = next(loaded, None)
+    return (None, found) if isinstance(found, UserError) else (found, None)
+
+
+def _save(job: Job, monitor: Monitor, progress: Progress, extra: bool = False) -> None:
+    if progress.step != job.saver.saved_step:
+        with monitor.saving(progress.step):
+            job.saver.save(job.engine, progress, extra)
+
+
+def _evaluate(job: Job, monitor: Monitor, progress: Progress) -> None:
+    try:
+        evaluation = job.evaluator.evaluate(job.settings.schedules.phase_at(progress.step).seq_len)
+    except SURVIVABLE:
+        _save(job, monitor, progress)
+        raise
+    monitor.evaluation(progress.step, evaluation)
+    from_leader = job.engine.ranks.from_leader
+    if evaluation and from_leader(partial(job.saver.deserves_extra_save, progress, evaluation.means["loss"])):
+        _save(job, monitor, progress, extra=True)
+    elif progress.step == job.saver.saved_step:
+        from_leader(job.saver.prune)  # the best checkpoint may have changed
+
+
+def _evaluates_at(settings: Settings, step: int) -> bool:
+    if not step:
+        return bool(settings.model.init_from)
+    return settings.schedules.ends_phase(step) or falls_on(step, settings.eval.every)
+
+
+def _lacks_evaluation(settings: Settings, step: int) -> bool:
+    """A job saves before it evaluates, so it may have ended in between. A branch measures where it starts."""
+    losses = held_out_losses(RunDir(settings.run.dir))
+    return step not in losses and (_evaluates_at(settings, step) or bool(settings.run.origin and not losses))

@@ -67,6 +67,9 @@ class Schedules:
         """Step 0 belongs to the first phase, and a step past the end to the last one."""
         return next((phase for phase in self.phases if step < phase.steps.stop), self.phases[-1])
 
+    def ends_phase(self, step: int) -> bool:
+        return step == self.phase_at(step).steps.stop - 1
+
     def micro_batch_at(self, seq_len: int, micro_batch: int) -> int:
         """Scale `micro_batch` (rows of the first phase) down for longer rows, to keep the number of tokens."""
         return max(1, micro_batch * self.phases[0].seq_len // max(seq_len, self.phases[0].seq_len))

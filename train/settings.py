@@ -80,6 +80,7 @@ class CheckpointSettings(BaseModel, extra="forbid", frozen=True):
 
 class DivergenceSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     patience: int = Field(10, ge=1)
+    rise: float = Field(0.75, ge=0)
     spike: float = Field(0.0, ge=0)
     rollbacks: int = Field(3, ge=0)
 
@@ -91,6 +92,14 @@ class EvalSettings(BaseModel, extra="forbid", frozen=True):
 
 class LogSettings(BaseModel, extra="forbid", frozen=True):
     every: int = Field(10, ge=1)
+
+
+class Provenance(BaseModel, frozen=True):
+    """Where a run's settings came from. It tells a change by the user from a change of a shipped recipe or default."""
+
+    shipped_recipe: str | None = None
+    given: list[str] = []  # the names that the command or the user's own YAML sets
+    remarks: list[str] = Field([], exclude=True)  # where the run departs from its recipe
 
 
 class Settings(BaseModel, extra="forbid", frozen=True):
@@ -107,6 +116,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
     card: CardSettings = CardSettings()
+    provenance: Provenance = Field(Provenance(), exclude=True)
 
     @model_validator(mode="after")
     def _check_phases(self) -> Self:
@@ -138,15 +148,15 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     @property
     def schedules(self) -> Schedules:
-        return self._schedules_over(self.train.steps)
+        return self.schedules_over(self.train.steps)
 
     def steps_for(self, tokens: int) -> int:
         """Return the smallest train.steps with which the run sees at least `tokens` tokens."""
         return bisect_left(
-            range(tokens + 1), tokens, key=lambda steps: self._schedules_over(steps).tokens_through(steps)
+            range(tokens + 1), tokens, key=lambda steps: self.schedules_over(steps).tokens_through(steps)
         )
 
-    def _schedules_over(self, total: int) -> Schedules:
+    def schedules_over(self, total: int) -> Schedules:
         data, train, later = self.data, self.train, (self.phase2, self.phase3)
         fractions_left = [sum(phase.share for phase in later[index:]) for index in range(len(later) + 1)]
         ends = [max(min(1, total), total - round(fraction * total)) for fraction in fractions_left]

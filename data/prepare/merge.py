@@ -10,10 +10,10 @@ from transformers import PreTrainedTokenizerFast
 
 from ...common.errors import UserError
 from ...common.files import checksum
-from ..manifest import FORMAT_VERSION, MANIFEST, SPLITS, TOKENIZER, Dropped, Manifest
+from ..manifest import FORMAT_VERSION, MANIFEST, SENTENCE_STARTS, SPLITS, TOKENIZER, TOKENS, Dropped, Manifest
 from ..readers.documents import ReadCounts
 from ..settings import Preparation
-from ..shards import SENTENCE_STARTS, TOKENS, ShardWriter, lengths, map_batch
+from ..shards import ShardWriter, lengths, map_batch
 from ..tokenizer.load import describe
 from ..tokenizer.save import save_tokenizer
 from .duplicates import mark_duplicates

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from ...common.files import new_file
 from ...common.workers import end_with_the_parent
 from ..chinese import is_chinese
-from ..manifest import Vocabulary
-from ..shards import SENTENCE_STARTS, TOKENS, WORD_STARTS, write_batch
+from ..manifest import SENTENCE_STARTS, TOKENS, WORD_STARTS, Vocabulary
+from ..shards import write_batch
 from ..tokenizer.words import Flags, WordRule
 from .boundaries import chinese_word_starts, sentence_starts
 from .text_encoder import TextEncoder

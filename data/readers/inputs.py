@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...common.errors import UserError, suggestion
+from ...common.files import local_path
 from ..settings import Format, Source
 from .arrow import HUB_PREFIX, open_data_set, read_arrow
 from .json_files import read_json
@@ -76,7 +77,7 @@ def grouped(inputs: list[Input]) -> list[list[Input]]:
 
 
 def _files(name: str, source: Source) -> Iterator[File]:
-    path = Path(name).expanduser()
+    path = local_path(name).expanduser()
     paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not paths:
         hub = f" A data set on the Hub is named {HUB_PREFIX}{name}." if len(path.parts) == 2 and not path.suffix else ""

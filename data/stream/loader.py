@@ -9,9 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from ...common.errors import UserError
 from ...common.signals import STOP_SIGNALS
 from ...common.workers import end_with_the_parent
 from .batch import Batch
+
+Loaded = Batch | UserError
 
 
 def shard_of(rows: range, rank: int, ranks: int) -> range:
@@ -35,18 +38,24 @@ class _PickledBatch:
         return _PickledBatch(Batch._make(field.pin_memory() for field in self.batch))
 
 
-class StepStream(IterableDataset[_PickledBatch]):
+class StepStream(IterableDataset[_PickledBatch | UserError]):
+    """Yields an error in place of a batch that cannot be read, so that all ranks can agree to save before they stop."""
+
     def __init__(self, steps: range, batch_of_step: Callable[[int], Batch]) -> None:
         self._steps, self._batch_of_step = steps, batch_of_step
 
-    def __iter__(self) -> Iterator[_PickledBatch]:
+    def __iter__(self) -> Iterator[_PickledBatch | UserError]:
         worker = get_worker_info()
         # The DataLoader reads its workers round-robin, which puts the steps back in order.
         steps = self._steps[worker.id :: worker.num_workers] if worker else self._steps
-        return (_PickledBatch(self._batch_of_step(step)) for step in steps)
+        for step in steps:
+            try:
+                yield _PickledBatch(self._batch_of_step(step))
+            except UserError as error:
+                yield error
 
 
-def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Batch]:
+def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generator[Loaded]:
     """Yield the stream's batches in order. Closing the generator stops the workers."""
     loader = DataLoader(
         stream,
@@ -56,7 +65,7 @@ def load(stream: StepStream, workers: int, pin_memory: bool = False) -> Generato
         worker_init_fn=_init_worker,
         multiprocessing_context="fork" if workers else None,
     )
-    yield from (pickled.batch for pickled in loader)
+    yield from (item if isinstance(item, UserError) else item.batch for item in loader)
 
 
 def _init_worker(worker: int) -> None:

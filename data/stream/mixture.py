@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
 
 from ...common.errors import UserError
+from ...common.files import local_path
 from ..corpus import Corpus, open_corpus
 from ..manifest import Vocabulary
 
@@ -18,6 +19,7 @@ _WEIGHTED = re.compile(r"(.+):\s*([-+]?\d*\.?\d+)")
 class Mixture:
     corpora: tuple[Corpus, ...]
     fractions: tuple[Fraction, ...]  # the fraction of the rows that each corpus supplies
+    weighted: bool = False  # whether the user gave those fractions
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
@@ -39,6 +41,9 @@ class Mixture:
             return fingerprints[0]
         return hashlib.sha256(" ".join([*fingerprints, *map(str, self.fractions)]).encode()).hexdigest()
 
+    def cached_in(self, folder: Path) -> Self:
+        return replace(self, corpora=tuple(replace(corpus, cache=folder) for corpus in self.corpora))
+
     def verify(self, checksum_bytes: float = float("inf")) -> None:
         for corpus in self.corpora:
             corpus.verify(checksum_bytes / len(self.corpora))
@@ -50,7 +55,7 @@ def parse_mixture(setting: Path) -> list[tuple[Path, Fraction | None]]:
         return [(setting, None)]
     entries = [entry.strip() for entry in str(setting).split(",") if entry.strip()] or [str(setting)]
     matches = [(entry, _WEIGHTED.fullmatch(entry)) for entry in entries]
-    return [(Path(m[1] if m else entry).expanduser(), Fraction(m[2]) if m else None) for entry, m in matches]
+    return [(local_path(m[1] if m else entry).expanduser(), Fraction(m[2]) if m else None) for entry, m in matches]
 
 
 def open_mixture(setting: Path) -> Mixture:
@@ -65,8 +70,8 @@ def open_mixture(setting: Path) -> Mixture:
                 f"{corpus.path} was made with a different tokenizer from {corpora[0].path}. Prepare it again:\n"
                 f"  bertforge prepare TEXT... --tokenizer {corpora[0].tokenizer_dir} --out NEW"
             )
-    weights = weights or [Fraction(corpus.manifest.tokens) for corpus in corpora]
-    return Mixture(corpora, tuple(weight / sum(weights) for weight in weights))
+    sizes = weights or [Fraction(corpus.manifest.tokens) for corpus in corpora]
+    return Mixture(corpora, tuple(size / sum(sizes) for size in sizes), weighted=bool(weights))
 
 
 def locate_row(row: int, weights: list[int]) -> tuple[int, int]:
@@ -76,8 +81,20 @@ def locate_row(row: int, weights: list[int]) -> tuple[int, int]:
     """
     total = sum(weights)
     for index, weight in enumerate(weights[:-1]):
-        before, after = ((2 * count * weight + total) // (2 * total) for count in (row, row + 1))
+        before, after = _rounded(row * weight, total), _rounded((row + 1) * weight, total)
         if after > before:
             return index, before
         row, total = row - before, total - weight
     return len(weights) - 1, row
+
+
+def count_rows(rows: int, weights: list[int]) -> list[int]:
+    """Count how many of the mixture's first `rows` rows each corpus supplies."""
+    counts = list[int]()
+    for index, weight in enumerate(weights):
+        counts.append(_rounded((rows - sum(counts)) * weight, sum(weights[index:])))
+    return counts
+
+
+def _rounded(numerator: int, denominator: int) -> int:
+    return (2 * numerator + denominator) // (2 * denominator)

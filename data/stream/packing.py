@@ -6,23 +6,19 @@ slots do so for its last sequence. Only a row that begins or ends in a gap, and 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ...common.hashing import scramble
-from ..corpus import Corpus
-from ..manifest import SplitName
-from ..shards import MappedShard, Tokens, map_shard
-
-MAX_MAPPED_SHARDS = 256
+from ..manifest import Shard
+from ..shard_reader import ShardReader, Tokens
 
 
 class Piece(NamedTuple):
     """All or part of a document."""
 
-    shard: MappedShard
+    shard: ShardReader
     shard_number: int
     begin: int  # an index into the shard's tokens
     end: int
@@ -33,25 +29,21 @@ class Piece(NamedTuple):
 
     @property
     def tokens(self) -> Tokens:
-        return self.shard.tokens[self.begin : self.end]
+        return self.shard.tokens(self.begin, self.end)
 
     def resliced(self, begin: int, end: int) -> "Piece":
         return Piece(self.shard, self.shard_number, begin, end)
 
 
 class Ring:
-    def __init__(self, corpus: Corpus, split: SplitName, seq_len: int, gap: int) -> None:
-        shards = corpus.manifest.splits[split]
+    def __init__(self, shards: list[Shard], gap: int, reader: Callable[[int], ShardReader]) -> None:
+        """`reader` opens a shard by its number."""
         self._starts = [0, *accumulate(shard.tokens + gap * shard.documents for shard in shards)]
-        self._map = lru_cache(MAX_MAPPED_SHARDS)(lambda index: map_shard(corpus.path / shards[index].file))
-        self._gap, self._row_slots = gap, seq_len - gap
-        self.slots = self._starts[-1]
-        self.rows = -(-self.slots // self._row_slots)
+        self._gap, self._reader, self.slots = gap, reader, self._starts[-1]
 
-    def pieces(self, row: int, origin: int) -> Iterator[Piece]:
-        """Yield the document pieces that make up a row, where row 0 starts at slot `origin`."""
-        slot = origin + row * self._row_slots
-        remaining = min(self._row_slots, self.slots - row * self._row_slots)
+    def pieces(self, slots: range) -> Iterator[Piece]:
+        """Yield the document pieces in a range of slots, which may go around the ring."""
+        slot, remaining = slots.start, slots.stop - slots.start
         while remaining > 0:
             slot %= self.slots
             shard = bisect_right(self._starts, slot) - 1
@@ -64,19 +56,17 @@ class Ring:
     def around(self, seed: int, reach: int) -> Piece:
         """Return the tokens within `reach` of a random position chosen by `seed`. They may span several documents."""
         number = bisect_right(self._starts, seed % self.slots) - 1
-        shard = self._map(number)
-        middle = scramble(seed) % len(shard.tokens)
-        return Piece(shard, number, max(0, middle - reach), min(len(shard.tokens), middle + reach))
+        shard = self._reader(number)
+        middle = scramble(seed) % shard.token_count
+        return Piece(shard, number, max(0, middle - reach), min(shard.token_count, middle + reach))
 
     def _between(self, number: int, start: int, stop: int) -> Iterator[Piece]:
-        shard, gap = self._map(number), self._gap
-        offsets = shard.offsets.data
-        documents = range(len(offsets) - 1)
-        first = bisect_right(documents, start, key=lambda document: offsets[document] + gap * document) - 1
-        for document in documents[first:]:
-            begin = max(offsets[document], start - gap * document)
-            end = min(offsets[document + 1], stop - gap * document)
+        shard, gap = self._reader(number), self._gap
+        first = shard.document_at(start, gap)
+        offsets = shard.offsets(first, (stop - start) // (gap + 1) + 3).data  # no document has under gap + 1 slots
+        for document, (its_begin, its_end) in enumerate(pairwise(offsets), start=first):
+            begin, end = max(its_begin, start - gap * document), min(its_end, stop - gap * document)
             if begin < end:
                 yield Piece(shard, number, begin, end)
-            if stop - gap * document <= offsets[document + 1] + gap:
+            if stop - gap * document <= its_end + gap:
                 return

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.hashing import scramble
-from ..settings import PairTask
-from ..shards import SENTENCE_STARTS, MappedShard
+from ..settings import PAIR_SPECIALS, PairTask
+from ..shard_reader import ShardReader
 from ..tokenizer.words import Flags
 from .packing import Piece, Ring
 
 IS_NEXT, IS_NOT_NEXT = 0, 1  # the labels of BERT in `transformers`
-PAIR_SPECIALS = 3
 _REACH = 2_048  # the number of tokens searched on each side
 _TRIES = 8
 
@@ -50,7 +49,7 @@ def _swapped(positive: Pair) -> Pair | None:
     """Build the SOP negative: extend both segments to whole sentences, swap them, and trim their outer ends again."""
     first, second, _ = positive
     starts = _boundaries(first.shard, max(0, first.begin - _REACH), first.begin)
-    ends = _boundaries(second.shard, second.end, min(len(second.shard.tokens), second.end + _REACH))
+    ends = _boundaries(second.shard, second.end, min(second.shard.token_count, second.end + _REACH))
     if not len(starts) or not len(ends):
         return None
     start, end = int(starts[-1]), int(ends[0])
@@ -63,9 +62,9 @@ def _random_negative(positive: Pair, ring: Ring, seed: int) -> Pair | None:
     length, ends_a_sentence = second.length, _is_boundary(second.shard, second.end, second.end)[0]
     for attempt in range(_TRIES):
         area = ring.around(scramble(seed + attempt), _REACH + length)
-        marks, offsets = _is_boundary(area.shard, area.begin, area.end), area.shard.offsets
-        # Use the dtype of the offsets, or searchsorted would convert all of them.
-        starts = (area.begin + np.flatnonzero(marks[:-length] & (marks[length:] == ends_a_sentence))).astype(np.int32)
+        marks = _is_boundary(area.shard, area.begin, area.end)
+        offsets = area.shard.offsets(area.shard.document_at(area.begin), area.length + 2)
+        starts = area.begin + np.flatnonzero(marks[:-length] & (marks[length:] == ends_a_sentence))
         following = offsets.searchsorted(starts, "right")
         begins, ends = offsets[following - 1], offsets[following]
         fits = (starts > begins) & (starts + length <= ends)  # inside one document, but not at its start
@@ -77,12 +76,12 @@ def _random_negative(positive: Pair, ring: Ring, seed: int) -> Pair | None:
     return None
 
 
-def _is_boundary(shard: MappedShard, first: int, last: int) -> Flags:
+def _is_boundary(shard: ShardReader, first: int, last: int) -> Flags:
     """Flag the sentence boundaries from index `first` to `last` inclusive. The end of the shard counts as one."""
-    if last < len(shard.tokens):
-        return shard.flags(SENTENCE_STARTS, first, last + 1)
-    return np.append(shard.flags(SENTENCE_STARTS, first, last), True)
+    if last < shard.token_count:
+        return shard.flags(shard.layout.sentence_starts, first, last + 1)
+    return np.append(shard.flags(shard.layout.sentence_starts, first, last), True)
 
 
-def _boundaries(shard: MappedShard, first: int, last: int) -> NDArray[np.intp]:
+def _boundaries(shard: ShardReader, first: int, last: int) -> NDArray[np.intp]:
     return first + np.flatnonzero(_is_boundary(shard, first, last))

@@ -1,7 +1,8 @@
 """An endless, numbered stream of masked rows (packed sequences), determined by the data, the objective and a seed."""
 
-import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -10,38 +11,40 @@ import torch
 from ...common.hashing import key
 from ..manifest import SplitName
 from ..settings import DataSettings, PairTask
-from ..shards import WORD_STARTS
 from ..tokenizer.words import Flags, WordRule
 from .batch import Batch
 from .masking import NO_LABEL, Masker
-from .mixture import Mixture, locate_row
+from .mixture import Mixture
+from .order import Leg, Order
 from .packing import Piece, Ring
-from .pairs import PAIR_SPECIALS, make_pair, max_pairs
-from .shuffle import shuffled
+from .pairs import make_pair, max_pairs
 
 # These are fixed, so that held-out losses are comparable across runs, seeds, training mask rates and masking types.
 HELD_OUT_MASK_RATE = 0.15
 HELD_OUT_SEED = 0
+MAX_OPEN_SHARDS = 256
 
 
 class Rows:
-    def __init__(self, mixture: Mixture, split: SplitName, settings: DataSettings, seed: int) -> None:
+    def __init__(
+        self, mixture: Mixture, split: SplitName, settings: DataSettings, seed: int, legs: Sequence[Leg] = ()
+    ) -> None:
+        """`legs` orders the training rows. Without them, the rows of any length start at the first epoch."""
         self._vocabulary, self._settings, self._seed = mixture.vocabulary, settings, seed
-        gap = 2 if settings.pair_task == "none" else PAIR_SPECIALS
-        rings = [Ring(corpus, split, settings.seq_len, gap) for corpus in mixture.corpora]
-        fractions = [fraction for fraction, ring in zip(mixture.fractions, rings, strict=True) if ring.rows]
-        self._rings = [ring for ring in rings if ring.rows]
-        denominator = math.lcm(*(fraction.denominator for fraction in fractions))
-        self._weights = [int(fraction * denominator) for fraction in fractions]
+        gap, splits = settings.special_tokens, [corpus.manifest.splits[split] for corpus in mixture.corpora]
+        used = [index for index, shards in enumerate(splits) if shards]
+        self._reader = lru_cache(MAX_OPEN_SHARDS)(lambda at, number: mixture.corpora[at].reader(splits[at][number]))
+        self._rings = [Ring(splits[index], gap, partial(self._reader, index)) for index in used]
+        slots = [ring.slots for ring in self._rings]
+        fractions = [mixture.fractions[index] for index in used]
+        self._order = Order.of(mixture, gap, legs) if legs else Order(slots, fractions, gap, [Leg(settings.seq_len)])
         self._masker = Masker(self._vocabulary, settings.masking)
         self._words = (
             None if settings.masking == "token" else WordRule(mixture.first.tokenizer(), self._vocabulary.size)
         )
-        # For each corpus, the number of rows of the mixture that cover it once. The smallest defines an epoch.
-        self.epoch_rows = [
-            int(ring.rows * sum(fractions) / fraction) for ring, fraction in zip(self._rings, fractions, strict=True)
-        ]
-        self.per_epoch = min(self.epoch_rows, default=0)
+        # The number of rows of the mixture after which the first of its corpora has been read once.
+        own_rows = (-(-size // (settings.seq_len - gap)) for size in slots)
+        self.per_epoch = min((int(n * sum(fractions) / f) for n, f in zip(own_rows, fractions, strict=True)), default=0)
 
     @classmethod
     def held_out(cls, mixture: Mixture, seq_len: int, pair_task: PairTask = "none") -> Self:
@@ -72,6 +75,7 @@ class Rows:
                     pair_places[row, pairs], pair_labels[row, pairs] = start, label
                     pairs += 1
             lengths[row] = cursor
+        self._reader.cache_clear()
         keys = np.array([key("mask", self._seed, number) for number in numbers], dtype=np.uint64)
         inputs, targets, labels = self._masker(tokens, word_starts, keys, mask_rate)
         fields = inputs, positions, targets.copy(), labels, lengths, segments, pair_places, pair_labels
@@ -79,17 +83,15 @@ class Rows:
 
     def sequences(self, number: int) -> Iterator[tuple[tuple[Piece, ...], int]]:
         """Yield a row's sequences, each as one piece with NO_LABEL or as the two pieces of a pair with its label."""
-        corpus, row = locate_row(number, self._weights)
-        ring, task, seq_len = self._rings[corpus], self._settings.pair_task, self._settings.seq_len
-        epoch, index = divmod(row, ring.rows)
-        epoch_seed = key("epoch", self._seed, epoch)
-        # Each epoch starts elsewhere on the ring, so documents are cut at different positions.
-        for count, piece in enumerate(ring.pieces(shuffled(index, ring.rows, epoch_seed), origin=epoch_seed)):
+        task, seq_len = self._settings.pair_task, self._settings.seq_len
+        corpus, spans = self._order.locate(number, seq_len, self._seed)
+        ring = self._rings[corpus]
+        for count, piece in enumerate(chain.from_iterable(map(ring.pieces, spans))):
             pair = task != "none" and make_pair(piece, ring, task, seq_len, key("pair", self._seed, number, count))
             yield ((pair.first, pair.second), pair.label) if pair else ((piece,), NO_LABEL)
 
 
 def _word_starts(piece: Piece, rule: WordRule) -> Flags:
-    if WORD_STARTS in piece.shard.bits:
-        return piece.shard.flags(WORD_STARTS, piece.begin, piece.end)
+    if marked := piece.shard.layout.word_starts:
+        return piece.shard.flags(marked, piece.begin, piece.end)
     return rule.starts(piece.tokens)

@@ -11,7 +11,7 @@ from ..options import add_backbone, add_out
 def add_arguments(parser: ArgumentParser) -> None:
     add_backbone(parser)
     parser.add_argument("run", type=Path, metavar="RUN", help="a run directory, or a LoRA model to merge")
-    parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
+    parser.add_argument("--step", type=int, metavar="N", help="default: a finished run's model, or the newest step")
     add_out(parser)
 
 

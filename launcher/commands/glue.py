@@ -72,4 +72,4 @@ def _models(model: str, every_checkpoint: bool) -> list[str]:
         raise UserError(f"--checkpoints compares a run's checkpoints, and {model} has none.")
     if not steps or (step is not None and not every_checkpoint):
         return [model]
-    return [f"{run.path}@{step}" for step in (steps if every_checkpoint else steps[-1:])]
+    return [f"{run.path}@{step}" for step in (steps if every_checkpoint else [run.model_step(steps[-1])])]

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from ... import api
 from ...common.signals import watch_signals
-from ...recipes.loader import shipped_recipes
+from ...recipes.reader import shipped_recipes
 from ..options import add_overrides, add_training_options, with_deepspeed_config
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import UserError, suggestion
+from ...common.files import local_path
 from ...data.readers.arrow import HUB_PREFIX, arrow_records, open_data_set
 from ...data.readers.inputs import FORMATS, read_records
 from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, Record, Request, format_suffix
@@ -16,7 +17,7 @@ def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[R
     if name.startswith(HUB_PREFIX):
         records = arrow_records(open_data_set(name, split, streaming=False).data.table.to_batches(), request, name)
     else:
-        records = _file_records(Path(name).expanduser(), request, labelled)
+        records = _file_records(local_path(name).expanduser(), request, labelled)
     try:
         return [row for record in _checked(name, records) for row in _rows_in(record)]
     except (AttributeError, KeyError, TypeError) as error:

@@ -34,7 +34,7 @@ RUNS = {
     "seek": ("{corpus} --tokens=1e6", r'"seconds": \d'),
     "serving": ("{classifier} {rows} --clients=2 --seconds=1", r"bertforge \| \d+ \| [\d,]+ \| 0 \| 0"),
     "slow_link": (f"data.corpus={{corpus}} {SHAPE} train.steps=4 --rounds=1", r"\| 1 \| .*\d% \|"),
-    "soak": ("{corpus} --kills=1 --ranks=1", "nothing lost"),
+    "soak": ("{corpus} --faults=7 --ranks=1", "nothing lost"),
     "speed": (f"{TINY} --steps=2 --no-compile --micro-batches=4", r"\| Trainer \| 4 \| \d"),
     "terms": (
         "{encoder} {grown} data.seq_len=32 train.global_batch=4 train.steps=1 eval.rows=4",

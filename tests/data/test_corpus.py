@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 
+import pyarrow as pa
 import pytest
 from support import flip_a_byte, prepare, stored, write_json_lines
 from transformers import AutoTokenizer
@@ -100,3 +101,31 @@ def test_a_truncated_shard_is_found_without_its_checksum(tmp_path, corpus):
     os.truncate(copy.path / "train-00001.arrow", 100)
     with pytest.raises(UserError, match="train-00001"):
         copy.verify(0)
+
+
+def test_a_reader_finds_any_changed_byte_of_a_page_that_it_reads(tmp_path, corpus):
+    copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "copy"))
+    shard = copy.manifest.splits["train"][0]
+    path, expected = copy.path / shard.file, pa.ipc.open_stream(corpus.path / shard.file).read_next_batch()
+
+    def read():
+        reader = copy.reader(shard)
+        flags = reader.flags(reader.layout.sentence_starts, 3, shard.tokens)
+        return reader.offsets(0, 10**6).tolist(), reader.tokens(0, shard.tokens).tolist(), flags.tolist()
+
+    ids, content = expected["input_ids"], path.read_bytes()
+    assert read() == (
+        ids.offsets.to_pylist(),
+        ids.values.to_pylist(),
+        expected["sentence_starts"].values.to_pylist()[3:],
+    )
+    for at in range(0, len(content) - 100, 997):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :])
+        with pytest.raises(UserError, match=f"{shard.file} does not match"):
+            read()
+    path.write_bytes(content)
+    flip_a_byte(copy.checksums_of(shard))
+    with pytest.raises(UserError, match="Remove that checksum file"):
+        read()
+    copy.checksums_of(shard).unlink()
+    assert read()[1] == ids.values.to_pylist()

@@ -2,33 +2,19 @@ import multiprocessing
 import os
 import signal
 import tempfile
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import on_ranks, rows_of, unmasked, wait_until
+from support import numbered_corpus, on_ranks, rows_of, unmasked, wait_until
 
 from bertforge.common.lock import _start_time
-from bertforge.data.corpus import Corpus
-from bertforge.data.shards import ShardWriter
 from bertforge.data.stream.batch import Batch
 from bertforge.data.stream.loader import StepStream, load, shard_of
 from bertforge.data.stream.masking import NO_LABEL
 from bertforge.data.stream.shuffle import BLOCK_ROWS, WINDOW_ROWS, shuffled
-
-
-def numbered_corpus(folder, like, lengths, shard_tokens):
-    """Build a corpus of distinct tokens, so that a lost or repeated one shows. Ids from 5 up are not special."""
-    writer = ShardWriter(Path(folder), "train", shard_tokens)
-    documents = np.split(np.arange(5, 5 + sum(lengths), dtype=np.uint32), np.cumsum(lengths)[:-1])
-    writer.add(pa.record_batch({"input_ids": pa.array(documents)}))
-    vocabulary = like.manifest.tokenizer.model_copy(update={"size": 5 + sum(lengths)})
-    manifest = like.manifest.model_copy(update={"tokenizer": vocabulary, "splits": {"train": writer.finish()}})
-    return Corpus(Path(folder), manifest), documents
 
 
 @given(

@@ -61,7 +61,9 @@ def test_console_output_and_tensorboard_curves(runs):
         assert len(events(run, tag)) == 12
     for tag in ("eval/loss", "eval/accuracy", "predictions/text_summary"):
         assert [step for step, _ in events(run, tag)] == [4, 8, 12]
-    assert load_settings(str(run / "config.yaml"), []) == checkpoints(run)[12].record().settings
+    assert (
+        load_settings(str(run / "config.yaml"), []).model_dump() == checkpoints(run)[12].record().settings.model_dump()
+    )
 
 
 def test_export_command_and_evaluation_of_a_text_file(tmp_path, runs, cli, text_file):

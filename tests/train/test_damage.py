@@ -8,6 +8,7 @@ import subprocess
 from functools import partial
 
 import pytest
+import torch
 from support import (
     assert_identical_runs,
     attempt,
@@ -24,7 +25,6 @@ from support import (
 from bertforge.common import files, lock
 from bertforge.common.errors import UserError
 from bertforge.common.lock import DirectoryLock
-from bertforge.data.corpus import open_corpus
 from bertforge.train.checkpoint import format as checkpoint
 
 
@@ -144,8 +144,8 @@ def test_a_run_that_never_saved_says_that_it_starts_again(tmp_path, corpus, refe
 
 
 def test_a_newer_format_is_refused_and_not_skipped(stopped, corpus):
-    (checkpoints(stopped)[7].path / "checkpoint.json").write_text('{"format_version": 2}')
-    assert "format 2" in refused(small(corpus, stopped))
+    (checkpoints(stopped)[7].path / "checkpoint.json").write_text('{"format_version": 3}')
+    assert "format 3" in refused(small(corpus, stopped))
     assert list(checkpoints(stopped)) == [3, 6, 7]
 
 
@@ -190,7 +190,47 @@ def test_a_job_that_was_taken_for_dead_between_two_log_lines_saves_nothing(stopp
     assert list(checkpoints(stopped)) == [3, 6, 7]
 
 
-def test_a_run_does_not_train_on_a_damaged_shard(tmp_path, corpus):
-    copy = open_corpus(shutil.copytree(corpus.path, tmp_path / "corpus"))
-    flip_a_byte(copy.path / "train-00000.arrow")
-    assert "train-00000.arrow" in refused(small(copy, tmp_path / "run"))
+def swap_in_another_run(run, other):
+    run.rename(run.with_name("moved"))
+    shutil.copytree(other, run, ignore=shutil.ignore_patterns(".lock"))
+    (run / ".lock").mkdir()
+    (run / ".lock/2").write_text("another job")  # the number that the first job holds
+
+
+@pytest.mark.parametrize("changes", ["", "log.every=100 eval.every=0 checkpoint.every=9"])
+def test_a_job_writes_only_to_the_directory_that_it_locked(stopped, corpus, reference, changes):
+    swap = during_step(9, partial(swap_in_another_run, stopped, reference))
+    assert "was moved" in refused(small(corpus, stopped, changes), faults=[swap])
+    assert list(checkpoints(stopped)) == list(checkpoints(reference))
+    assert (stopped / ".lock/2").read_text() == "another job"
+    assert_identical_runs(reference, stopped)
+    train(small(corpus, stopped.with_name("moved")))
+
+
+def fail_to_evaluate(error, rank, ranks):
+    from bertforge.train.engine.engine import Engine
+
+    forward = Engine.forward
+
+    def faulty(engine, batch):
+        if not engine.model.training and ranks.rank == rank:
+            raise error
+        return forward(engine, batch)
+
+    Engine.forward = faulty
+
+
+def test_a_failed_evaluation_at_the_last_step_loses_nothing(tmp_path, corpus, reference):
+    settings = small(corpus, tmp_path, "eval.every=0")
+    assert attempt(settings, faults=[partial(fail_to_evaluate, RuntimeError("a fault"), 0)]).status == 1
+    assert list(checkpoints(tmp_path)) == [12]
+    assert "Finished" in train(settings)
+    assert metrics(tmp_path, "eval_loss") == {12: metrics(reference, "eval_loss")[12]}
+
+
+def test_an_evaluation_that_runs_out_of_memory_on_one_rank_saves_and_is_made_up_for(tmp_path, corpus):
+    fault = partial(fail_to_evaluate, torch.OutOfMemoryError("CUDA out of memory."), 1)
+    assert "out of memory" in refused(small(corpus, tmp_path), 2, [fault])
+    assert list(checkpoints(tmp_path)) == [4]
+    train(small(corpus, tmp_path))
+    assert list(metrics(tmp_path, "eval_loss")) == [4, 8, 12]

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import math
+import shlex
 import shutil
 import signal
 import time
@@ -14,7 +15,8 @@ from support import attempt, checkpoints, during_step, metrics, refused, signal_
 from bertforge.data.stream.rows import Rows
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.progress import Progress, Rollback, rows_of_step
-from bertforge.train.engine.engine import Engine
+from bertforge.train.divergence import Detector
+from bertforge.train.engine.engine import Engine, Update
 
 CHANGES = "checkpoint.every=3 divergence.patience=3"
 
@@ -23,19 +25,25 @@ def poison_rows(poisoned, factor, rank, ranks):
     """A fault: the logits are multiplied by `factor` while `rank` works on any of the rows `poisoned`."""
     from bertforge.model.heads import PretrainingModel
 
-    make, forward, current = Rows.batch, PretrainingModel.forward, set()
+    make, accumulate, forward, current = Rows.batch, Engine.accumulate, PretrainingModel.forward, set()
+    numbers_of = {}
 
     def batch(rows, numbers, *mask_rate):
+        made = make(rows, numbers, *mask_rate)
+        numbers_of[made.input_ids.numpy().tobytes()] = numbers
+        return made
+
+    def noting_the_rows(engine, batch, step):
         current.clear()
-        current.update(numbers)
-        return make(rows, numbers, *mask_rate)
+        current.update(numbers_of[batch.input_ids.numpy().tobytes()])
+        return accumulate(engine, batch, step)
 
     def faulty(model, *inputs):
         hit = model.training and ranks.rank == rank and not current.isdisjoint(poisoned)
         logits = forward(model, *inputs)
         return logits._replace(tokens=logits.tokens[..., : model.vocab_size] * (factor if hit else 1))
 
-    Rows.batch, PretrainingModel.forward = batch, faulty
+    Rows.batch, Engine.accumulate, PretrainingModel.forward = batch, noting_the_rows, faulty
 
 
 def bad_steps(first, last, factor=math.nan, rank=0):
@@ -106,12 +114,6 @@ def test_a_checkpoint_with_faulty_weights_is_skipped_for_the_one_before(tmp_path
     assert metrics(tmp_path, "eval_loss")[12] == pytest.approx(metrics(reference, "eval_loss")[12], abs=0.1)
 
 
-@pytest.mark.parametrize("asked", [True, False])
-def test_a_loss_spike_rolls_back_only_if_asked_for(tmp_path, corpus, asked):
-    output = train(small(corpus, tmp_path, f"{CHANGES} divergence.spike={int(asked)}"), faults=[bad_steps(8, 10, 30)])
-    assert ("a loss spike" in output) == asked == (max(metrics(tmp_path).values()) < 7)
-
-
 def test_later_rollbacks_override_those_they_undid():
     history = [
         Rollback(from_step=0, to_step=to, next_row=row, diagnosis="") for to, row in [(6, 100), (3, 200), (8, 300)]
@@ -138,3 +140,57 @@ def test_a_rank_that_crashes_ends_the_job_with_its_stack(tmp_path, corpus):
 def test_a_save_among_bad_steps_does_not_push_the_last_healthy_checkpoint_out(tmp_path, corpus):
     train(small(corpus, tmp_path, "checkpoint.every=3 checkpoint.keep=1"), faults=[bad_steps(7, 9), signal_at(8)])
     assert list(checkpoints(tmp_path)) == [6, 8]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rolls_back"),
+    [("", True), ("divergence.rise=0", False), ("divergence.rise=0 divergence.spike=1", True)],
+)
+def test_a_sustained_rise_rolls_back_by_default(tmp_path, corpus, changes, rolls_back):
+    output = train(small(corpus, tmp_path, f"{CHANGES} {changes}"), faults=[bad_steps(8, 10, 100)])
+    assert ("a loss spike" in output) == rolls_back == (max(metrics(tmp_path).values()) < 7)
+
+
+def test_a_finite_blow_up_keeps_the_good_model_and_prints_a_branch_that_works(tmp_path, corpus):
+    run, changes = tmp_path / "run", "train.steps=40 checkpoint.every=2 checkpoint.keep=1 phase2.share=0.5 phase2.lr=3"
+    message = refused(small(corpus, run, changes))
+    assert message.count("Rolling back") == 3 and "Finished" not in message and not (run / "export").exists()
+    command = shlex.split(message.splitlines()[-1])
+    assert command[:2] == ["bertforge", "pretrain"] and "phase2.lr=0.002" in command
+
+    branch = load_settings(command[2], command[3:])
+    assert "Rolling back" not in train(branch)
+    assert metrics(branch.run.dir, "eval_loss")[40] < metrics(run, "eval_loss")[16]
+
+
+def steps_found_bad(losses, changes="", tokens=500_000):
+    settings = load_settings("base", [f"train.steps={len(losses)}", "phase2.share=0", *changes.split()])
+    detector, progress, found = Detector(settings.divergence, settings.schedules, False), Progress(), []
+    for loss in losses:
+        progress = detector.next_progress(progress, loss, Update(1e-3, 1, 1, False, False), tokens, 0)
+        found += [(progress.step, detector.has_diverged(progress, loss))] if progress.bad_steps else []
+    return found
+
+
+def test_a_slow_rise_is_measured_from_the_lowest_loss():
+    found = steps_found_bad([2 + step / 500 for step in range(500)])
+    assert 375 < found[0][0] < 425 and [diverged for _, diverged in found[:10]] == [False] * 9 + [True]
+
+
+def test_a_rise_at_the_end_of_a_phase_does_not_become_the_next_baseline():
+    assert steps_found_bad([2, 2, 9, 9, 9] + [9] * 5, "phase2.share=0.5") == [(3, False), (4, False), (5, True)]
+
+
+@pytest.mark.parametrize(
+    ("losses", "changes", "tokens"),
+    [
+        ([2] * 50 + [6] * 50, "phase2.share=0.5 divergence.spike=1", 500_000),
+        ([2] * 50 + [3] * 50, "phase2.share=0.5 data.seq_len=128 phase2.lr=1e-3", 500_000),
+        ([1.5 + step / 40 for step in range(100)], "data.mask_rate=0.1 data.final_mask_rate=0.6", 500_000),
+        ([1] + [4] * 99, "train.global_batch=1 data.seq_len=32", 32),
+    ],
+    ids=["a new length", "a new learning rate", "a rising mask rate", "a lucky first batch of one row"],
+)
+def test_a_rise_with_a_harmless_cause(losses, changes, tokens):
+    assert not steps_found_bad(losses, changes, tokens)
+    assert steps_found_bad([*losses[:-1], 20], changes, tokens) == [(100, False)]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import assert_identical_runs, checkpoints, metrics, refused, rows_of, signal_at, small, train
 
+from bertforge.data.stream.order import Leg
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.format import MOMENTS, WEIGHTS
 
@@ -52,6 +53,7 @@ def test_a_branch_with_no_change_repeats_its_source_and_outlives_it(tmp_path, co
     assert "Branched from" in train(settings, faults=[signal_at(8)])
     shutil.rmtree(source)
     train(settings)
+    assert metrics(settings.run.dir, "eval_loss").keys() == {6, 8, 12}
     assert metrics(settings.run.dir) == {step: loss for step, loss in metrics(reference).items() if step > 6}
 
 
@@ -75,8 +77,8 @@ def test_a_branch_at_another_length_or_on_another_corpus(tmp_path, corpus, other
     train(small(corpus, tmp_path / "long", f"run.from={reference} train.steps=13 data.seq_len=62"))
     output = train(small(other_corpus, tmp_path / "other", f"run.from={reference} train.steps=13"))
     assert f" {7 / rows_of(other_corpus, 32).per_epoch:.2f} epochs" in output  # the branch runs one step on this corpus
-    starts = [checkpoints(tmp_path / name)[12].record().progress.next_row for name in ("long", "other")]
-    assert starts == [pytest.approx(12 * 7 / 2, abs=1), 0]
+    legs = [checkpoints(tmp_path / name)[13].record().legs for name in ("long", "other")]
+    assert legs == [[Leg(32), Leg(62, 12 * 7)], [Leg(32)]]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,6 @@ from support import assert_identical_runs, attempt, checkpoints, metrics, refuse
 
 from bertforge.common.errors import UserError
 from bertforge.recipes.loader import load_settings
-from bertforge.train.checkpoint.progress import Progress
-from bertforge.train.divergence import next_progress
-from bertforge.train.engine.engine import Update
 from bertforge.train.estimates.footprint import micro_batch
 
 PHASES = "model.dropout=0.1 phase2.share=0.5 phase2.seq_len=64 phase2.global_batch=3 phase2.lr=1e-3 checkpoint.every=4"
@@ -70,16 +67,6 @@ def test_a_phase_continues_the_schedule_unless_it_has_its_own_learning_rate():
     assert learning_rates("phase2.share=0.5") == learning_rates("phase2.share=0")
     alone = learning_rates("phase2.share=0 train.steps=100")
     assert learning_rates("phase2.share=0.5 phase2.lr=0.5") == pytest.approx(alone + [lr / 2 for lr in alone])
-
-
-def test_a_higher_loss_in_a_new_phase_is_not_a_spike():
-    settings = load_settings("base", ["train.steps=6", "phase2.share=0.5", "divergence.spike=1"])
-    progress, bad = Progress(), []
-    for loss in (2, 4, 2, 5, 5, 7):
-        phase = settings.schedules.phase_at(progress.step + 1)
-        progress = next_progress(progress, settings.divergence, phase, loss, Update(1e-3, 1, 1, False, False), 0, 0)
-        bad.append(progress.bad_steps)
-    assert bad == [0, 1, 0, 0, 0, 1]
 
 
 def test_the_automatic_micro_batch_serves_the_largest_phase():

@@ -7,10 +7,10 @@ from ...common.console import say
 from ...common.errors import UserError
 from ...common.settings import compare, flatten
 from ...data.stream.mixture import Mixture
-from ...data.stream.rows import Rows
+from ...data.stream.order import Leg
 from ..settings import Settings
-from .format import MOMENTS, WEIGHTS, Checkpoint, Record, write_checkpoint
-from .progress import read_rollbacks, rows_of_step
+from .format import FORMAT_VERSION, MOMENTS, WEIGHTS, Checkpoint, Record, write_checkpoint
+from .progress import legs_after, read_rollbacks, rows_of_step
 from .run_dir import RunDir, parse_run_name
 
 
@@ -52,18 +52,20 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
     """Copy `origin` as the new run's first checkpoint, so that the run resumes as usual and without its origin."""
     record = origin.record()
     old, progress = record.settings, record.progress
-    row = 0
+    row, earlier = 0, list[Leg]()
     if record.corpus_fingerprint == mixture.fingerprint:
         rollbacks = read_rollbacks(RunDir(origin.path.parent.parent).rollbacks)
         row = rows_of_step(progress.step + 1, old.schedules, progress, rollbacks).start
-        # Rows are packed differently at another sequence length, so keep the same fraction of an epoch.
-        next_data = (run.data.at_length(run.schedules.phase_at(progress.step + 1).seq_len) for run in (old, settings))
-        before, now = (Rows(mixture, "train", data, seed=0).per_epoch for data in next_data)
-        row = row * now // before
+        earlier = record.legs or [Leg(old.schedules.phase_at(progress.step + 1).seq_len)]
+    restarted = {"next_row": row, "bad_steps": 0, "usual_loss": None, "lowest_loss": None}
     changes = {
+        "format_version": FORMAT_VERSION,
         "settings": settings,
         "corpus_fingerprint": mixture.fingerprint,
-        "progress": progress.model_copy(update={"next_row": row, "bad_steps": 0, "usual_loss": None}),
+        "progress": progress.model_copy(update=restarted),
+        "extra": False,
+        "legs": legs_after(progress.step, settings.schedules, earlier, row),
+        "provenance": settings.provenance,
     }
     parts = ((part, origin.tensors(part)) for part in (WEIGHTS, *MOMENTS))
     write_checkpoint(RunDir(settings.run.dir).checkpoints, record.model_copy(update=changes), parts)

@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel
 from safetensors import SafetensorError
@@ -18,10 +19,11 @@ from ...common.files import checksum, new_directory
 from ...common.gpus import Precision
 from ...data.manifest import Vocabulary
 from ...data.stream.mixture import Mixture
-from ..settings import Settings
-from .progress import Progress
+from ...data.stream.order import Leg
+from ..settings import Provenance, Settings
+from .progress import Progress, legs_after
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "checkpoint.json"
 SUMS = "SHA256SUMS"
 WEIGHTS = "weights"
@@ -39,11 +41,24 @@ class Record(BaseModel, frozen=True):
     precision: Precision
     ranks: int
     loss_scaler: dict[str, int | float]
+    extra: bool = False  # saved only for its held-out loss, so it does not count towards checkpoint.keep
+    # A run that began in format 1 has neither of these, and keeps that format's data order.
+    legs: list[Leg] = []
+    provenance: Provenance | None = None
 
     @classmethod
     def at_step_0(cls, settings: Settings, mixture: Mixture, precision: Precision = "fp32", ranks: int = 1) -> Self:
-        corpus: dict[str, Any] = {"corpus_fingerprint": mixture.fingerprint, "tokenizer": mixture.vocabulary}
-        return cls(progress=Progress(), settings=settings, precision=precision, ranks=ranks, loss_scaler={}, **corpus)
+        return cls(
+            progress=Progress(),
+            settings=settings,
+            corpus_fingerprint=mixture.fingerprint,
+            tokenizer=mixture.vocabulary,
+            precision=precision,
+            ranks=ranks,
+            loss_scaler={},
+            legs=legs_after(0, settings.schedules),
+            provenance=settings.provenance,
+        )
 
 
 @dataclass(frozen=True, order=True)
@@ -53,6 +68,13 @@ class Checkpoint:
 
     def record(self) -> Record:
         return Record.model_validate_json((self.path / RECORD).read_bytes())
+
+    def intact_record(self) -> Record | None:
+        """Return the record if it matches its checksum. This does not read the tensors."""
+        with suppress(OSError, ValueError):
+            if _checksum_line(self.path / RECORD) in (self.path / SUMS).read_text().splitlines():
+                return self.record()
+        return None
 
     def tensors(self, part: str) -> dict[str, Tensor]:
         return load_file(self.path / f"{part}.safetensors")

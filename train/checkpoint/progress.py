@@ -1,11 +1,13 @@
 """Track how far a run has come, and compute which rows (packed sequences) each step trains on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
 from ...common.errors import UserError
 from ...common.files import replace_text
+from ...data.stream.order import Leg, plan_legs
 from ..schedule import Schedules
 
 
@@ -16,6 +18,7 @@ class Progress(BaseModel, frozen=True):
     skipped_steps: int = 0
     bad_steps: int = 0  # the number of consecutive bad steps that end at `step`
     usual_loss: float | None = None  # an exponential moving average of the loss, without the bad steps
+    lowest_loss: float | None = None  # the lowest that average has been at this sequence length
 
 
 class Rollback(BaseModel, frozen=True):
@@ -39,6 +42,13 @@ def read_rollbacks(path: Path) -> list[Rollback]:
 
 def write_rollbacks(path: Path, rollbacks: list[Rollback]) -> None:
     replace_text(path, _ROLLBACKS.dump_json(rollbacks, indent=1).decode())
+
+
+def legs_after(step: int, schedules: Schedules, earlier: Sequence[Leg] = (), row: int = 0) -> list[Leg]:
+    """Plan the data order of the steps after `step`, which start at `row`."""
+    count = schedules.phase_rows
+    phases = ((phase.seq_len, count(phase, schedules.steps) - count(phase, step)) for phase in schedules.phases)
+    return plan_legs(((seq_len, rows) for seq_len, rows in phases if rows), earlier, row)
 
 
 def rows_of_step(step: int, schedules: Schedules, start: Progress, rollbacks: list[Rollback]) -> range:

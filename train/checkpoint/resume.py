@@ -58,6 +58,8 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
         say(f"{run.path} ended before its first checkpoint, so it starts again from step 1.")
         if run.rollbacks.exists() and compare(flatten(run.settings()), flatten(settings), FREE_ON_RESUME):
             run.rollbacks.unlink()  # they belong to an attempt with other settings
+    if not checkpoint or checkpoint.step < settings.train.steps:
+        run.final.unlink(missing_ok=True)  # the last checkpoint was lost, so the run is no longer finished
     run.set_up(settings, mixture)
     if checkpoint and branching:
         copy_origin(checkpoint, settings, mixture)

@@ -8,15 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 import yaml
+from pydantic import BaseModel
 
 from ...common.errors import UserError, suggestion
-from ...common.files import new_directory, remove_directory, remove_partials, replace_text
+from ...common.files import local_path, new_directory, remove_directory, remove_partials, replace_text
 from ...data.stream.mixture import Mixture
-from ..schedule import falls_on
 from ..settings import Settings
-from .format import Checkpoint, list_checkpoints
+from .format import Checkpoint, Record, list_checkpoints
 
 _CONFIG_HEADER = "# The settings of a bertforge run, rewritten at each start.\n"
+
+
+class Final(BaseModel):
+    """The contents of final.json, which a run writes after its last evaluation."""
+
+    earlier_step: int | None
 
 
 class RunDir:
@@ -24,12 +30,28 @@ class RunDir:
         self.path, self.config, self.tokenizer = path, path / "config.yaml", path / "tokenizer"
         self.metrics, self.tensorboard, self.profile = path / "metrics.jsonl", path / "tensorboard", path / "profile"
         self.checkpoints, self.rollbacks, self.export = path / "checkpoints", path / "rollbacks.json", path / "export"
+        self.final = path / "final.json"
         self.saved = path / ".saved"  # marks that the run has saved, to detect lost checkpoints
 
     def exported_step(self) -> int | None:
         with suppress(OSError, ValueError, KeyError):
             return int(json.loads((self.export / "config.json").read_bytes())["pretraining_step"])
         return None
+
+    def earlier_model(self) -> int | None:
+        """Return the step of the checkpoint that a finished run prefers to its last one, if there is one."""
+        try:
+            return Final.model_validate_json(self.final.read_bytes()).earlier_step if self.final.exists() else None
+        except ValueError as error:
+            raise UserError(f"{self.final} is damaged. Remove it, and run the training command again.") from error
+
+    def model_step(self, last_step: int) -> int:
+        earlier = self.earlier_model()
+        return last_step if earlier is None else earlier
+
+    def newest_record(self) -> Record | None:
+        records = (checkpoint.intact_record() for checkpoint in reversed(list_checkpoints(self.checkpoints)))
+        return next(filter(None, records), None)
 
     def exists(self) -> bool:
         if list_checkpoints(self.checkpoints):
@@ -49,7 +71,7 @@ class RunDir:
 
     def require_no_foreign_files(self) -> None:
         """Refuse a folder that is not a bertforge run if a run would overwrite any of its files."""
-        ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export)
+        ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export, self.final)
         taken = [path.name for path in ours if path.exists()]
         if self.path.is_file() or (taken and not self.exists()):
             raise UserError(
@@ -102,21 +124,12 @@ class RunDir:
             raise UserError(f"{by_step[step].path} is damaged: {damage}. Choose another step of {list(by_step)}.")
         return by_step[step]
 
-    def prune(self, keep: int) -> None:
-        """Remove all checkpoints but the newest `keep`, the keep_every milestones and the newest rollback target."""
-        checkpoints, records = list_checkpoints(self.checkpoints), {}
-        for checkpoint in checkpoints:
-            with suppress(OSError, ValueError):  # an unreadable checkpoint is kept
-                records[checkpoint] = checkpoint.record()
-        healthy = [checkpoint for checkpoint, record in records.items() if not record.progress.bad_steps]
-        for checkpoint, record in records.items():
-            # Use the checkpoint's own settings, so that a resume without keep_every does not delete the milestones.
-            milestone = falls_on(checkpoint.step, record.settings.checkpoint.keep_every)
-            if not milestone and checkpoint not in checkpoints[-keep:] + healthy[-1:]:
-                remove_directory(checkpoint.path)
+    def pick_model(self, step: int | None, report: Callable[[str], None]) -> Checkpoint:
+        """Like `pick_checkpoint`, but the default for a finished run is the step that it chose to export."""
+        return self.pick_checkpoint(self.earlier_model() if step is None else step, report)
 
 
 def parse_run_name(name: str) -> tuple[RunDir, int | None]:
-    """Parse RUN or RUN@STEP."""
-    at_step = re.fullmatch(r"(.+)@(\d+)", name)
-    return RunDir(Path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None
+    """Parse RUN or RUN@STEP. A path that exists is taken literally, even if it ends in @ and a number."""
+    at_step = None if Path(name).expanduser().exists() else re.fullmatch(r"(.+)@(\d+)", name)
+    return RunDir(local_path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None

@@ -31,6 +31,7 @@ def describe_run(run: RunDir) -> dict[str, Any]:
         "rollbacks": len(read_rollbacks(run.rollbacks)),
         "checkpoints": [found.step for found in list_checkpoints(run.checkpoints) if found not in damaged],
         "damaged_checkpoints": [found.step for found in damaged],
+        "model_step": run.model_step(step) if step == settings.train.steps else None,
         "ranks": record.ranks if record else None,
         "precision": record.precision if record else None,
         "export": str(run.export) if run.export.exists() else None,

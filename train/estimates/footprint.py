@@ -25,9 +25,10 @@ def count_parameters(settings: Settings, vocab_size: int) -> int:
 
 
 def disk_bytes(settings: Settings, parameters: int) -> int:
-    """Count the bytes of the kept checkpoints, the milestones, the checkpoint being written, and the export."""
+    """Count the bytes of the kept checkpoints, the milestones, the best ones, the one being written, and the export."""
     every = settings.checkpoint.keep_every
-    checkpoints = settings.checkpoint.keep + (settings.train.steps // every if every else 0) + 1
+    best = len({phase.seq_len for phase in settings.schedules.phases}) if settings.eval.rows else 0
+    checkpoints = settings.checkpoint.keep + best + (settings.train.steps // every if every else 0) + 1
     return parameters * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
 
 

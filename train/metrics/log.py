@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -37,14 +38,21 @@ class MetricsLog:
 
 def last_line(run: RunDir, field: str, up_to_step: float = float("inf")) -> dict[str, Any] | None:
     """Return the last line of metrics.jsonl that has a value for `field`."""
-    found = None
+    lines = (line for line in _lines_with(run, field) if line[field] is not None and line["step"] <= up_to_step)
+    return next(iter(deque(lines, maxlen=1)), None)
+
+
+def held_out_losses(run: RunDir) -> dict[int, float | None]:
+    """Return the held-out loss of each evaluated step, or None where it was not finite."""
+    return {line["step"]: line["eval_loss"] for line in _lines_with(run, "eval_loss")}
+
+
+def _lines_with(run: RunDir, field: str) -> Iterator[dict[str, Any]]:
     with suppress(FileNotFoundError), run.metrics.open("rb") as file:
-        for text in file:
+        for text in (text for text in file if field.encode() in text):
             with suppress(ValueError):  # a live job may be half-way through a line
-                line = json.loads(text)
-                if isinstance(line, dict) and line.get(field) is not None and line["step"] <= up_to_step:
-                    found = line
-    return found
+                if isinstance(line := json.loads(text), dict) and {field, "step"} <= line.keys():
+                    yield line
 
 
 def _line_steps(file: BinaryIO) -> Iterator[int]:

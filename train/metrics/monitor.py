@@ -9,6 +9,7 @@ from ...common.devices import device_name, peak_memory
 from ...common.gpus import peak_flops
 from ...common.lock import DirectoryLock
 from ...data.stream.batch import Batch
+from ...data.stream.loader import Loaded
 from ..checkpoint.progress import Progress
 from ..checkpoint.run_dir import RunDir
 from ..engine.engine import Engine, Update
@@ -27,6 +28,8 @@ class Monitor:
     ) -> None:
         self._settings, self._schedules, self._lock = settings, engine.settings.schedules, lock
         self._ranks = ranks = engine.ranks
+        if ranks.is_leader:
+            lock.require_held()
         self._log = MetricsLog(run, progress.step) if ranks.is_leader else None
         self._display = Display(progress.step, self._schedules.steps, shown=ranks.is_leader)
         peaks = [peak_flops(name, engine.precision) or 0.0 for name in ranks.gather(device_name(ranks.device))]
@@ -37,13 +40,13 @@ class Monitor:
         self._stragglers: str | None = None
         self._open_window(progress)
 
-    def timed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def timed(self, batches: Iterator[Loaded]) -> Iterator[Loaded]:
         while True:
             start = time.perf_counter()
             batch = next(batches, None)
             if batch is None:
                 return
-            self._loading = Work(len(batch.labels), time.perf_counter() - start)
+            self._loading = Work(len(batch.labels) if isinstance(batch, Batch) else 0, time.perf_counter() - start)
             self._data_wait += self._loading.seconds
             yield batch
 
@@ -91,6 +94,7 @@ class Monitor:
             means = evaluation.means.items()
             self._log.write(step, {f"eval_{name}": mean for name, mean in means})
             self._log.events.texts(step, "predictions", evaluation.samples)
+            self._log.sync()  # the loss decides which checkpoints are kept
             shown = (f"{name} {mean:{'.1%' if name.endswith('accuracy') else '.4f'}}" for name, mean in means)
             say(f"step {step}: held-out {', '.join(shown)}")
 

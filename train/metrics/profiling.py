@@ -8,17 +8,19 @@ from torch.profiler import profile, schedule
 
 from ...common.console import say
 from ...common.files import new_file
-from ...data.stream.batch import Batch
+from ...common.lock import DirectoryLock
+from ...data.stream.loader import Loaded
 
 UNTRACED_STEPS, TRACED_STEPS = 3, 3  # the first steps after start-up are not typical
 
 
-def traced(batches: Generator[Batch], steps: range, folder: Path) -> Generator[Batch]:
+def traced(batches: Generator[Loaded], steps: range, folder: Path, lock: DirectoryLock) -> Generator[Loaded]:
     """Yield the batches unchanged, and profile the steps that consume a few of them."""
     untraced = min(UNTRACED_STEPS, max(0, len(steps) - TRACED_STEPS))
     chosen = steps[untraced : untraced + TRACED_STEPS]
 
     def write(trace: profile) -> None:
+        lock.require_held()
         folder.mkdir(exist_ok=True)
         path = folder / f"step-{chosen[0]:08d}.json"
         with new_file(path) as staging:

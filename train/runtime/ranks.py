@@ -48,6 +48,12 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
+    def raise_on_all(self, error: Exception | None) -> None:
+        """If any rank has an error, raise the first of them on every rank."""
+        for rank, found in enumerate(self.gather(error)):
+            if found:
+                raise type(found)(f"{found} This happened to {self.name(rank)}.") if self.size > 1 else found
+
     def shut_down(self) -> None:
         """Synchronise, then destroy the process group, so that no rank exits while its data is still in flight."""
         self.sum(0)
