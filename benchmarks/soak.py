@@ -50,6 +50,7 @@ def run_one_rank(rank: int, count: int, overrides: list[str], folder: Path) -> N
     log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, a run would go on ignoring it
     run_local_rank(rank, partial(train, load_settings("tiny", overrides), folder), count, f"file://{folder}/store")
 
 

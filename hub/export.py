@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from ..common.card import update_card
 from ..common.console import say, warn
 from ..common.errors import UserError
 from ..common.files import new_directory, require_empty, set_aside
@@ -51,6 +52,7 @@ def export_finished(path: Path, last_step: int) -> None:
         say(f"{run.export} holds something else, which is set aside as {set_aside(run.export, 'earlier').name}.")
     if not run.export.exists():
         export_run(run.path, run.export, step)
+    update_card(run.export, run.settings().card)
     which = "" if step == last_step else f" of step {step}, which is better than the last,"
     say(f"Finished at step {last_step}. The model{which} is in {run.export}, and opens in transformers.")
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from huggingface_hub import ModelCard, constants
 from markdown_it import MarkdownIt
-from support import SMALL, train
+from support import SMALL, small, train
 from task_support import save_encoder, task_rows, tune, write_rows
 
 from bertforge.recipes.loader import load_settings
@@ -88,3 +88,9 @@ def test_a_lora_models_card_takes_later_settings_and_is_carried_into_its_export(
     spans = [span for block in blocks for span in block.children or ()]
     assert {span.type for span in spans} == {"text", "code_inline"}
     assert {*labels} <= {span.content for span in spans if span.type == "code_inline"}
+
+
+def test_a_licence_that_is_given_after_the_run_reaches_its_export(tmp_path, corpus, reference):
+    run = shutil.copytree(reference, tmp_path / "run")
+    train(small(corpus, run, "card.license=mit"))
+    assert ModelCard.load(run / "export/README.md").data.license == "mit"
