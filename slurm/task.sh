@@ -11,7 +11,7 @@ trap '' TERM USR1
 "$@" &
 rank=$!
 # After a failure, srun sends TERM and some task survives to say so. `scancel JOB.STEP` kills them all at once.
-survive() { : >|"$BERTFORGE_REPORTS/task-survived"; }
+survive() { : >|"$BERTFORGE_REPORTS/task-survived"; } 2>/dev/null # the job may be over already
 terminated=''
 trap 'terminated=yes; survive' TERM
 while kill -0 $rank 2>/dev/null; do wait $rank; done

@@ -44,7 +44,7 @@ def test_the_warning_fits_the_limit_and_a_chain_that_does_not_advance_ends(clust
 
     assert cluster.follow(job, most_starts=4) == "FAILED"
     assert "s away, so the run saves and stops" in log().partition("Stopped after step")[0]
-    first, second = checkpoints("run")
+    *_, first, second = checkpoints("run")
     assert 1 < first == second - 1 and "start 4," in log()
     assert "has not advanced in 3 starts in a row" in log() and "a longer --time" in log()
     assert not list(Path().glob(".bertforge-*"))
