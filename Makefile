@@ -28,13 +28,16 @@ define install
 	$(1)/bin/pip install --constraint $(1)/constraints.txt --editable '.[dev]' $(3)
 endef
 
-.PHONY: demo test test-quick test-benchmarks test-hub test-transformers4 test-cuda test-cuda12 test-cuda13 gpu-check lint setup
+.PHONY: demo test test-slurm test-quick test-benchmarks test-hub test-transformers4 test-cuda test-cuda12 test-cuda13 gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
 
 test: setup
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --ignore-glob='*/test_slurm*'
+
+test-slurm: setup
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(wildcard tests/launcher/test_slurm*.py)
 
 # Some of every package, in about a minute.
 test-quick: setup

@@ -10,8 +10,6 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from ..common.errors import UserError
 from ..common.files import new_file
 from .manifest import HOW_TO_FIX, SENTENCE_STARTS, TOKENS, WORD_STARTS, Shard
@@ -46,6 +44,8 @@ def damaged(path: Path, problem: str = "does not match its checksum") -> UserErr
 
 def compute_checksums(path: Path, shard: Shard) -> bytes:
     """Return the content of the checksum file. It is computed from the very bytes that matched the manifest."""
+    import pyarrow as pa  # slow, and every command imports this module
+
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != shard.sha256:
         raise damaged(path)

@@ -96,7 +96,7 @@ def stand_in(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker ends up alone with one."""
-    items.sort(key=lambda item: item.path.stem not in ("test_slurm", "test_compiled", "test_finetune", "test_serve"))
+    items.sort(key=lambda item: item.path.stem not in ("test_compiled", "test_finetune", "test_serve"))
 
 
 def pytest_addoption(parser):

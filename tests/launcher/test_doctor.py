@@ -46,11 +46,17 @@ def test_each_problem_is_named(tmp_path, corpus):
     damaged = open_corpus(shutil.copytree(corpus.path, tmp_path / "corpus"))
     flip_a_byte(damaged.path / "train-00000.arrow")
     changes = f"data.corpus={damaged.path} run.dir={tmp_path}/run train.micro_batch=512 checkpoint.keep_every=1"
-    plan = Plan(load_settings("large", changes.split()), "v100", None, corpus_required=True)
+    plan = Plan(load_settings("large", [*changes.split(), "train.steps=70000"]), "v100", None, corpus_required=True)
     status, output = on_ranks(partial(with_a_faulty_engine_and_no_v100_code, plan), 2)
     failed = dict.fromkeys(("gradients", "corpus", "disk", "gpu", "memory"), "FAIL")
     assert status == 1 and verdicts(output) == {"versions": "ok", **failed}
     assert "make setup CUDA=12" in output and "train.micro_batch" in output
+
+
+def test_a_shortened_budget_is_announced_before_queueing(tmp_path, corpus):
+    settings = load_settings("tiny", [f"data.corpus={corpus.path}", f"run.dir={tmp_path}", "train.global_batch=64"])
+    status, output = on_ranks(partial(examine, Plan(settings, None, None, True)), 1)
+    assert status == 0 and f"shortened to {settings.train.steps} steps, for 100 epochs" in output
 
 
 def test_changed_settings_are_found_before_queueing(corpus, reference):

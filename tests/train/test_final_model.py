@@ -34,7 +34,7 @@ def test_the_best_model_is_exported_and_is_what_the_run_stands_for(tmp_path, ove
     best = best_step(run)
     assert list(checkpoints(run)) == [best, 120] and f"So step {best} is the model of this run" in output
     assert RunDir(run).exported_step() == find_model(str(run)).step == best and find_model(f"{run}@120").step == 120
-    scores = json.loads(cli("evaluate", run / "export", "--data", few_documents.path, "--json")[1])
+    scores = json.loads(cli("evaluate", run / "export", "--data", few_documents.path, "--rows=64", "--json")[1])
     assert scores["mlm_loss"] == pytest.approx(metrics(run, "eval_loss")[best], abs=1e-3)
     assert f"Wrote step {best} " in cli("export", run, "--out", tmp_path / "again")[1]
     assert json.loads(cli("inspect", run, "--json")[1])["model_step"] == best
