@@ -39,7 +39,7 @@ from bertforge.train.settings import Settings
 STEPS_PER_FAULT, PATIENCE_SECONDS = 8, 300
 SETTINGS = (
     "model.layers=2 model.hidden=32 model.intermediate=64 data.seq_len=32 train.global_batch=8 train.micro_batch=4 "
-    "phase2.share=0.6 phase2.seq_len=64 checkpoint.every=3 checkpoint.keep=2 eval.every=5 eval.rows=8 log.every=1"
+    "phase2.share=0.8 phase2.seq_len=64 checkpoint.every=3 checkpoint.keep=2 eval.every=5 eval.rows=8 log.every=1"
 )
 # Ranks are forked from a process that has done the imports, or start-up would be nearly all of the time.
 PROCESSES = multiprocessing.get_context("forkserver")

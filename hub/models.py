@@ -41,8 +41,9 @@ def find_model(name: str) -> Checkpoint | str:
     run, step = parse_run_name(name)
     if not run.exists():
         return name
-    saved = [checkpoint.step for checkpoint in list_checkpoints(run.checkpoints)]
-    if step is None and run.export.exists() and (not saved or run.earlier_model() not in (None, *saved)):
+    if step is None and run.export.exists() and not list_checkpoints(run.checkpoints):
+        return str(run.export)
+    if step is None and (chosen := run.earlier_model()) is not None and chosen == run.exported_step():
         return str(run.export)
     return run.pick_model(step, warn)
 

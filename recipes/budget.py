@@ -13,6 +13,7 @@ from ..train.checkpoint.progress import legs_after
 from ..train.settings import Settings
 
 MAX_RECIPE_EPOCHS = 100
+EVALUATIONS, FEWEST_STEPS_BETWEEN_EVALUATIONS = 10, 20  # in a run that is shortened
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9, "T": 10**12}
 _MAX_TOKENS = 10**15
 
@@ -32,21 +33,25 @@ def steps_for_epochs(settings: Settings, value: object, format_1_order: bool) ->
     return _first_steps_with(settings, mixture, lambda seen: seen >= epochs)
 
 
-def limit_epochs(settings: Settings) -> tuple[int, list[str]]:
-    """Return the steps of a run whose budget is a shipped recipe's, and a remark if they were lowered."""
+def limit_epochs(settings: Settings, eval_is_given: bool) -> tuple[Settings, list[str]]:
+    """Shorten a run whose budget is a shipped recipe's. Return a remark too, if it was shortened."""
     steps = settings.train.steps
     try:
         mixture = _open_for_training(settings)
     except UserError:
-        return steps, []  # whatever needs the corpus reports that
-    limit = max(1, _first_steps_with(settings, mixture, lambda seen: seen > MAX_RECIPE_EPOCHS) - 1)
-    if steps > limit and (done := _origin_step(settings)) >= limit:
-        limit += done  # a branch needs steps of its own
-    if steps <= limit:
-        return steps, []
-    return limit, [
+        return settings, []  # whatever needs the corpus reports that
+    own = max(1, _first_steps_with(settings, mixture, lambda seen: seen > MAX_RECIPE_EPOCHS) - 1)
+    if steps <= own or steps <= (limit := own + _steps_not_counted(settings, mixture, own)):
+        return settings, []
+    # Overfitting is likely, and only evaluations along the way find the best model.
+    every = min(settings.eval.every, max(FEWEST_STEPS_BETWEEN_EVALUATIONS, own // EVALUATIONS))
+    changes = {
+        "train": settings.train.model_copy(update={"steps": limit}),
+        "eval": settings.eval if eval_is_given else settings.eval.model_copy(update={"every": every}),
+    }
+    return settings.model_copy(update=changes), [
         f"The recipe's {steps:,} steps would be {_epochs_in(settings, mixture, steps):,.0f} epochs of this corpus, so "
-        f"the run is shortened to {limit:,} steps, for {MAX_RECIPE_EPOCHS} epochs. "
+        f"the run is shortened to {limit:,} steps, for {_epochs_in(settings, mixture, own):,.0f} epochs. "
         "Set train.steps, train.tokens or train.epochs for another length."
     ]
 
@@ -73,15 +78,17 @@ def _epochs_in(settings: Settings, mixture: Mixture, steps: int) -> float:
     return statistics.fmean(epochs, order.slots) if mixture.weighted else min(epochs)
 
 
-def _origin_step(settings: Settings) -> int:
+def _steps_not_counted(settings: Settings, mixture: Mixture, limit: int) -> int:
+    """A branch's inherited steps do not count if they were on another corpus, or would leave it none of its own."""
     if not settings.run.origin:
         return 0
     from ..train.checkpoint.run_dir import parse_run_name  # imports torch
 
     run, step = parse_run_name(settings.run.origin)
-    if step is None and (record := run.newest_record()):
-        return record.progress.step
-    return step or 0
+    if (record := run.newest_record()) is None:
+        return 0
+    step = record.progress.step if step is None else step
+    return step if step >= limit or record.corpus_fingerprint != mixture.fingerprint else 0
 
 
 def _token_count(value: object) -> int:

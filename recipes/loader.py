@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..common.errors import UserError
 from ..common.files import local_path
-from ..common.settings import Changes, Overrides, compare, flatten, parse_overrides, require_known, validate_sections
+from ..common.settings import Overrides, flatten, parse_overrides, require_known, validate_sections
 from ..data.settings import DataSettings
 from ..data.stream.mixture import parse_mixture
 from ..model.settings import MAX_POSITIONS
-from ..train.settings import FREE_ON_RESUME, Provenance, Settings
+from ..train.settings import Provenance, Settings
 from .budget import limit_epochs, steps_for_epochs, steps_for_tokens
 from .reader import read_recipe, shipped_recipes
-
-if TYPE_CHECKING:
-    from ..train.checkpoint.format import Record
+from .stored import kept_values, newest_record, remark_on_kept
 
 _BUDGETS = {"train.steps", "train.tokens", "train.epochs"}
 _LATER_PHASES = ("phase2", "phase3")
@@ -60,15 +57,23 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
     provenance = Provenance(
         shipped_recipe=recipe if shipped else None, given=sorted(given | _BUDGETS if given & _BUDGETS else given)
     )
-    record = _newest_record(Path(str(values["run.dir"])))
-    resolve = partial(_resolve, changes, shipped and not given & _BUDGETS, record is not None and not record.legs)
-    if kept := _kept_values(record, provenance) if record else {}:
-        dropped = _BUDGETS if "train.steps" in kept else set()
-        settings, remarks = resolve({name: values[name] for name in values.keys() - dropped} | kept, resumed=True)
-        with suppress(UserError):  # today's recipe need not suit this run at all
-            remarks = _remark_on_kept(compare(flatten(settings), flatten(resolve(values)[0])))
+    record = newest_record(Path(str(values["run.dir"])))
+    kept = kept_values(record, provenance) if record else {}
+
+    def new_run() -> tuple[Settings, list[str]]:
+        settings = _resolve(values, changes)
+        return limit_epochs(settings, "eval.every" in given) if shipped and not given & _BUDGETS else (settings, [])
+
+    if record is None:
+        settings, remarks = new_run()
     else:
-        settings, remarks = resolve(values)
+        dropped = _BUDGETS if _BUDGETS & kept.keys() else set()
+        merged = {name: value for name, value in values.items() if name not in dropped} | kept
+        settings, remarks = _resolve(merged, changes, format_1_order=not record.legs), []
+        with suppress(UserError):  # today's recipe need not suit this run at all
+            today, _ = new_run()
+            remarks = remark_on_kept(settings, today) if kept else []
+            settings = settings.model_copy(update={"eval": today.eval})
     return settings.model_copy(update={"provenance": provenance.model_copy(update={"remarks": remarks})})
 
 
@@ -80,11 +85,9 @@ def _replaced_by(changes: dict[str, Any]) -> set[str]:
     return replaced
 
 
-def _resolve(
-    changes: dict[str, Any], shipped_budget: bool, format_1_order: bool, values: dict[str, Any], resumed: bool = False
-) -> tuple[Settings, list[str]]:
-    """Fill in the source model's shape and the number of steps. Return any remarks too."""
-    values, remarks = dict(values), list[str]()
+def _resolve(values: dict[str, Any], changes: dict[str, Any], format_1_order: bool = False) -> Settings:
+    """Fill in the source model's shape and the number of steps."""
+    values = dict(values)
     tokens, epochs = values.pop("train.tokens", None), values.pop("train.epochs", None)
     if epochs is not None and values.get("run.from"):
         raise UserError(
@@ -98,31 +101,7 @@ def _resolve(
         values["train.steps"] = steps_for_tokens(settings, tokens)
     elif epochs is not None:
         values["train.steps"] = steps_for_epochs(settings, epochs, format_1_order)
-    elif shipped_budget and not resumed:
-        values["train.steps"], remarks = limit_epochs(settings)
-    return validate_sections(Settings, values), remarks
-
-
-def _newest_record(folder: Path) -> "Record | None":
-    if not (folder / "checkpoints").is_dir():
-        return None
-    from ..train.checkpoint.run_dir import RunDir  # imports torch
-
-    return RunDir(folder).newest_record()
-
-
-def _kept_values(record: "Record", now: Provenance) -> dict[str, Any]:
-    """Return the stored settings that define the run and that came, then as now, from a shipped recipe or a default."""
-    before = record.provenance or now  # format 1 did not record it
-    if before.shipped_recipe != now.shipped_recipe:
-        return {}
-    stored, given = flatten(record.settings), {*before.given, *now.given}
-    return {name: value for name, value in stored.items() if name not in given and not name.startswith(FREE_ON_RESUME)}
-
-
-def _remark_on_kept(changes: Changes) -> list[str]:
-    kept = ", ".join(f"{name}={stored} (not {today})" for name, (stored, today) in changes.items())
-    return [f"The run keeps the settings that it began with, where a new run would get others: {kept}."] if kept else []
+    return validate_sections(Settings, values)
 
 
 def _inherited_from_source(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 from stored.make import COMMON
-from support import ROOT, metrics, stored, train
+from support import ROOT, metrics, refused, stored, train
 
 from bertforge.data import manifest
 from bertforge.data.corpus import open_corpus
@@ -63,3 +63,13 @@ def test_the_server_resumes_with_its_model_and_its_corrections(folder, monkeypat
     (row,) = registry.store.approved("verbs")
     assert row.target == "watches" and registry.served["verbs"].release.version == row.version
     assert registry.served["verbs"].predictor.predict([Example(row.text)]) == [pytest.approx(row.prediction, abs=1e-4)]
+
+
+@pytest.mark.parametrize(("recipe", "dropped"), [("large", ""), ("tiny", "optimizer.lr=0.02")])
+def test_another_recipe_or_a_removed_override_is_refused(folder, recipe, dropped):
+    overrides = [
+        f"run.dir={folder / 'modern'}",
+        f"data.corpus={folder / 'corpus'}",
+        *COMMON.replace(dropped, "").split(),
+    ]
+    assert "would alter it" in refused(load_settings(recipe, overrides))

@@ -16,8 +16,9 @@ from .objectives.losses import mean_factors, totals_of
 from .schedule import Schedules
 from .settings import DivergenceSettings
 
-LOSS_EMA_DECAY = 0.95
+AVERAGE_STEPS = 20  # the loss is averaged plainly over its first steps, and then with this time constant
 PATIENCE_AT_PHASE_END = 3
+WRECKED = 2  # times the loss of guessing uniformly
 # In nats: about twice the standard deviation of the loss of one row, and of one masked token.
 ROW_NOISE, TOKEN_NOISE = 1.5, 6.0
 NATS_PER_MASK_RATE = 12  # generous: masking everything raises the loss only to the unigram entropy
@@ -33,6 +34,7 @@ class Diverged(NamedTuple):
 class Detector:
     settings: DivergenceSettings
     schedules: Schedules
+    vocab_size: int
     is_branch: bool
 
     def next_progress(self, before: Progress, loss: float, update: Update, tokens: int, next_row: int) -> Progress:
@@ -40,12 +42,14 @@ class Detector:
         average, lowest = self._baseline(before)
         usual = loss if average is None else average
         spiked = 0 < self.settings.spike < loss - usual
-        risen = lowest is not None and loss - lowest > self._allowed_rise(step, tokens)
+        risen = self._is_wrecked(loss) or (lowest is not None and loss - lowest > self._allowed_rise(step, tokens))
         # An fp16 overflow is routine, and not a bad step, as long as the loss scaler can still lower the scale.
         bad = spiked or risen or not math.isfinite(loss) or (update.skipped and not update.scale_too_high)
+        count = (0 if average is None else before.averaged_steps) + (not bad)
         if not bad:
-            average = LOSS_EMA_DECAY * usual + (1 - LOSS_EMA_DECAY) * loss
-            lowest = average if lowest is None else min(lowest, average)
+            average = usual + (loss - usual) / min(count, AVERAGE_STEPS)
+            # One lucky batch at the start must not set the baseline for good.
+            lowest = average if lowest is None or count <= AVERAGE_STEPS else min(lowest, average)
         return Progress(
             step=step,
             next_row=next_row,
@@ -53,6 +57,7 @@ class Detector:
             skipped_steps=before.skipped_steps + update.skipped,
             bad_steps=before.bad_steps + 1 if bad else 0,
             usual_loss=average,
+            averaged_steps=count,
             lowest_loss=lowest,
         )
 
@@ -60,8 +65,12 @@ class Detector:
         """At the end of a phase there is no waiting: a new length would take the risen loss for its baseline."""
         if progress.step == self.schedules.steps and not math.isfinite(loss):
             return True
-        at_end = self.schedules.ends_phase(progress.step) and progress.bad_steps >= PATIENCE_AT_PHASE_END
-        return at_end or progress.bad_steps >= self.settings.patience
+        suspect = progress.bad_steps >= PATIENCE_AT_PHASE_END or self._is_wrecked(loss)
+        return (suspect and self.schedules.ends_phase(progress.step)) or progress.bad_steps >= self.settings.patience
+
+    def _is_wrecked(self, loss: float) -> bool:
+        """This needs no baseline, so it also holds at a new length and in a branch."""
+        return self.settings.rise > 0 and loss > WRECKED * math.log(self.vocab_size)
 
     def _baseline(self, before: Progress) -> tuple[float | None, float | None]:
         schedules, step = self.schedules, before.step + 1
@@ -98,7 +107,8 @@ def diagnose(
     )
     results = sorted(ranks.gather((finite, -float(losses[worst].nan_to_num(nan=math.inf)), report)))
     at_fault = [result for result in results if not result[0]]
-    spike = f"a loss spike, to {loss:.4g} from an average that had been down to {progress.lowest_loss or math.nan:.4g}"
+    lowest = f" from an average that had been down to {progress.lowest_loss:.4g}" if progress.lowest_loss else ""
+    spike = f"a loss spike, to {loss:.4g}{lowest}"
     symptom = "non-finite gradients" if update.skipped else spike
     return "\n".join(
         [

@@ -38,6 +38,7 @@ def choose_final_model(job: Job, last_step: int) -> None:
     def write() -> None:
         job.lock.require_held()
         replace_text(run.final, Final(earlier_step=step).model_dump_json())
+        job.saver.prune(last_step + 1)  # no step follows that could still show the last checkpoint to be unhealthy
 
     ranks.from_leader(write)
 

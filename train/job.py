@@ -47,9 +47,11 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
     template = Record.at_step_0(settings, mixture, precision, ranks.size)
     if checkpoint:
         record = checkpoint.record()
-        if checkpoint.step == settings.train.steps and ranks.from_leader(lambda: _is_finished(run, record)):
+        if ranks.from_leader(lambda: run.is_finished(record)):
             return record.progress
-        template = template.model_copy(update={"legs": record.legs, "provenance": record.provenance})
+        template = template.model_copy(
+            update={"legs": record.legs, "provenance": record.provenance or settings.provenance}
+        )
     watchdog.heartbeat()
     mixture = with_checksums(mixture, run, ranks, lock)
 
@@ -80,8 +82,3 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
     if outcome.step == settings.train.steps:
         choose_final_model(job, outcome.step)
     return outcome
-
-
-def _is_finished(run: RunDir, last: Record) -> bool:
-    """A conversion of zero steps has no model to choose, and neither had a run that finished in format 1."""
-    return run.final.exists() or not last.progress.step or last.format_version == 1

@@ -50,7 +50,10 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
         return job.phase_rows[schedules.phase_at(step)].batch(own_rows_of(step), schedules.mask_rate(step))
 
     progress, steps = start, range(start.step + 1, schedules.steps + 1)
-    detector, job.saver.saved_step = Detector(settings.divergence, schedules, bool(settings.run.origin)), start.step
+    detector = Detector(
+        settings.divergence, schedules, job.evaluator.mixture.vocabulary.size, bool(settings.run.origin)
+    )
+    job.saver.saved_step = start.step
     batches = load(StepStream(steps, batch_of), settings.data.workers, ranks.device.type == "cuda")
     if settings.train.profile and ranks.is_leader and steps:
         batches = traced(batches, steps, run.profile, job.lock)
@@ -76,6 +79,8 @@ def train(job: Job, start: Progress, rollbacks: list[Rollback]) -> Progress | Di
                 tokenizer, rows = job.evaluator.tokenizer, own_rows_of(step)
                 return Diverged(progress, diagnose(engine, tokenizer, batch, rows, progress, sums["loss"], update))
 
+            if step - 1 == job.saver.saved_step > start.step and not progress.bad_steps:
+                ranks.from_leader(partial(job.saver.prune, step))  # the newest checkpoint has proved healthy
             stopping = sums["stop"] or sums["unreadable"]
             if stopping or schedules.ends_phase(step) or job.saver.is_due(progress, sums["overdue"] > 0):
                 _save(job, monitor, progress)
@@ -110,8 +115,6 @@ def _evaluate(job: Job, monitor: Monitor, progress: Progress) -> None:
     from_leader = job.engine.ranks.from_leader
     if evaluation and from_leader(partial(job.saver.deserves_extra_save, progress, evaluation.means["loss"])):
         _save(job, monitor, progress, extra=True)
-    elif progress.step == job.saver.saved_step:
-        from_leader(job.saver.prune)  # the best checkpoint may have changed
 
 
 def _evaluates_at(settings: Settings, step: int) -> bool:

@@ -21,7 +21,7 @@ def roll_back(settings: Settings, diverged: Diverged, lock: DirectoryLock) -> Ch
     run, (progress, diagnosis) = RunDir(settings.run.dir), diverged
     lock.require_held()
     rollbacks = read_rollbacks(run.rollbacks)
-    saved, last_good_step = list_checkpoints(run.checkpoints), progress.step - progress.bad_steps
+    saved, last_good_step = list_checkpoints(run.checkpoints), progress.last_good_step
     healthy = (found for found in reversed(saved) if not found.damage() and not found.record().progress.bad_steps)
     target = next(healthy, None)
     if target and rollbacks and rollbacks[-1].to_step == target.step == last_good_step:
@@ -30,6 +30,8 @@ def roll_back(settings: Settings, diverged: Diverged, lock: DirectoryLock) -> Ch
     began_pretrained = settings.model.init_from or settings.run.origin
     lost = target is None and (began_pretrained or any(old.step <= last_good_step for old in saved))
     if lost or len(rollbacks) >= settings.divergence.rollbacks:
+        if target and target.step == last_good_step:
+            target = next(healthy, target)  # its own update may have been the fatal one
         raise UserError(
             f"The run diverged, and {'no checkpoint is left to go back to' if lost else 'may not roll back again'} "
             f"({len(rollbacks)} of divergence.rollbacks={settings.divergence.rollbacks} used).\n{diagnosis}\n"

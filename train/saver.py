@@ -51,7 +51,7 @@ class Saver:
             write_checkpoint(self._run.checkpoints, record, parts.items())
             self._lock.require_held()  # a save can take minutes
             self._run.saved.touch()
-            prune(self._run, self._settings.keep)
+            prune(self._run, self._settings.keep, progress.last_good_step)
 
         engine.ranks.from_leader(write)
         watchdog.heartbeat()
@@ -60,6 +60,6 @@ class Saver:
         if not extra:
             self._routine_at = self._saved_at
 
-    def prune(self) -> None:
+    def prune(self, last_good_step: int) -> None:
         self._lock.require_held()
-        prune(self._run, self._settings.keep)
+        prune(self._run, self._settings.keep, last_good_step)

@@ -1,8 +1,8 @@
 """Lay rows over the epochs of one corpus, so that an epoch holds every token once even if the length changes in it.
 
 An epoch that is read at one length is the ring of packing.py, cut into rows that are then shuffled. An epoch in which
-the length changes is *split*: the ring is cut into large blocks, which are shuffled and lined up with a gap after each.
-Each length takes the next stretch of that line, and shuffles its rows within the stretch.
+the length changes is *split*: the ring is cut into blocks of a few rows, which are shuffled and lined up with a gap
+after each. Each length takes the next stretch of that line, and shuffles its rows within the stretch.
 """
 
 from collections.abc import Iterator
@@ -12,9 +12,6 @@ from typing import NamedTuple
 
 from ...common.hashing import key, permute
 from .shuffle import shuffled
-
-# A block's end cuts a document, so blocks are much longer than rows. There are enough to sample the whole corpus.
-MIN_BLOCK_SLOTS, MAX_BLOCKS = 2**13, 2**11
 
 
 class Position(NamedTuple):
@@ -26,9 +23,10 @@ class Position(NamedTuple):
 class Walk:
     """The rows that one corpus supplies at one sequence length."""
 
-    slots: int
     gap: int
     seq_len: int
+    block_slots: int
+    slots: int
     start: Position
     rows: int | None  # None if no other length is planned to follow
 
@@ -56,14 +54,14 @@ class Walk:
         """Return a row's epoch, the slot where the walk enters it, the row's index from there, and the rows there."""
         epoch, slot = self.start
         if slot:
-            if row < (rest := -(-(self._line_slots - slot) // self._row_slots)):
+            if row < (rest := max(0, -(-(self._line_slots - slot) // self._row_slots))):
                 return epoch, slot, row, rest
             epoch, row = epoch + 1, row - rest
         per_epoch = -(-self.slots // self._row_slots)
         return epoch + row // per_epoch, 0, row % per_epoch, per_epoch
 
     def _in_blocks(self, begin: int, end: int, seed: int) -> Iterator[range]:
-        size, whole_blocks = self._block_slots, self.slots // self._block_slots
+        size, whole_blocks = self.block_slots, self.slots // self.block_slots
         for index in range(begin // (size + self.gap), (end - 1) // (size + self.gap) + 1):
             block = permute(index, whole_blocks, key("blocks", seed)) if index < whole_blocks else index
             on_line, on_ring = index * (size + self.gap), block * size
@@ -74,9 +72,5 @@ class Walk:
         return self.seq_len - self.gap
 
     @cached_property
-    def _block_slots(self) -> int:
-        return max(MIN_BLOCK_SLOTS, self.slots // MAX_BLOCKS)
-
-    @cached_property
     def _line_slots(self) -> int:
-        return self.slots + self.gap * (self.slots // self._block_slots)
+        return self.slots + self.gap * (self.slots // self.block_slots)

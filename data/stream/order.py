@@ -1,12 +1,16 @@
 """The data order of a run: from a row's number to a corpus and the slots in it, across all sequence lengths."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple, Self
 
 from .epochs import Position, Walk
 from .mixture import Mixture, count_rows, locate_row
+
+# In rows of the longest length. A block's end cuts a document, but smaller blocks sample the corpus more evenly.
+ROWS_PER_BLOCK = 8
 
 
 class Leg(NamedTuple):
@@ -15,20 +19,22 @@ class Leg(NamedTuple):
     seq_len: int
     first_row: int = 0
     rows: int | None = None  # None for the last leg, which has no end
+    block_slots: int = 1  # the size of the blocks of an epoch that it shares with another leg
 
 
-def plan_legs(phases: Iterable[tuple[int, int]], earlier: Sequence[Leg] = (), row: int = 0) -> list[Leg]:
+def plan_legs(phases: Sequence[tuple[int, int]], earlier: Sequence[Leg] = (), row: int = 0) -> list[Leg]:
     """Plan the legs for phases of (length, rows) that start at `row`. A branch has read `earlier` legs up to there."""
     legs = [leg for leg in earlier if leg.first_row < row]
     fixed = len(legs)  # their rows were shuffled for the size they have, so that cannot change
+    block = max([ROWS_PER_BLOCK * seq_len for seq_len, _ in phases] + [leg.block_slots for leg in legs], default=1)
     for seq_len, rows in phases:
         last, stop = legs[-1] if legs else None, row + rows
         if last is None or last.seq_len != seq_len:
-            legs.append(Leg(seq_len, row, rows))
+            legs.append(Leg(seq_len, row, rows, block))
         elif len(legs) > fixed:
             legs[-1] = last._replace(rows=stop - last.first_row)
         elif last.rows is not None and (start := max(row, last.first_row + last.rows)) < stop:
-            legs.append(Leg(seq_len, start, stop - start))
+            legs.append(Leg(seq_len, start, stop - start, block))
         row = stop
     return [*legs[:-1], legs[-1]._replace(rows=None)] if len(legs) > fixed else legs
 
@@ -43,8 +49,8 @@ class Order:
         for leg in legs:
             starts = self._positions_before(leg)
             counts = [None] * len(slots) if leg.rows is None else count_rows(leg.rows, self._weights)
-            walks = zip(slots, starts, counts, strict=True)
-            self._legs.append((leg, [Walk(size, gap, leg.seq_len, start, rows) for size, start, rows in walks]))
+            walk = partial(Walk, gap, leg.seq_len, leg.block_slots)
+            self._legs.append((leg, list(map(walk, slots, starts, counts))))
 
     @classmethod
     def of(cls, mixture: Mixture, gap: int, legs: Sequence[Leg]) -> Self:

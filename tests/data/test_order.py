@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from support import numbered_corpus, unmasked
 
 from bertforge.data.settings import DataSettings
-from bertforge.data.stream import epochs
 from bertforge.data.stream.mixture import Mixture, open_mixture
 from bertforge.data.stream.order import Leg, Order, plan_legs
 from bertforge.data.stream.rows import Rows
@@ -33,10 +32,10 @@ def tokens_of_each_row(corpus, legs, phases):
     phases=st.lists(st.tuples(st.sampled_from([8, 13, 40]), st.integers(1, 120)), min_size=1, max_size=3),
 )
 def test_every_epoch_holds_every_token_once_across_lengths(corpus, lengths, block, phases):
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(epochs, "MIN_BLOCK_SLOTS", block)
+    with tempfile.TemporaryDirectory() as folder:
+        legs = [leg._replace(block_slots=block) for leg in plan_legs(phases)]
         numbered, _ = numbered_corpus(folder, corpus, lengths, 500)
-        seen = [token for row in tokens_of_each_row(numbered, plan_legs(phases), phases) for token in row]
+        seen = [token for row in tokens_of_each_row(numbered, legs, phases) for token in row]
     for start in range(0, len(seen), sum(lengths)):
         epoch = seen[start : start + sum(lengths)]
         assert len(set(epoch)) == len(epoch)
@@ -47,7 +46,7 @@ def test_a_later_length_gets_whole_sequences_from_all_over_the_corpus(tmp_path, 
     phases = [(32, 20_000), (512, 300)]
     rows = Rows(Mixture.of(numbered), "train", DataSettings(seq_len=512), 0, plan_legs(phases))
     batch = rows.batch(range(20_000, 20_300))
-    assert (batch.positions.amax(dim=1) == 511).float().mean() > 0.9
+    assert (batch.positions.amax(dim=1) == 511).float().mean() > 0.8
     assert len(np.unique(unmasked(batch)[:, 1] // 100_000)) == 10
 
 
@@ -80,17 +79,23 @@ def test_a_longer_branch_finishes_the_rows_that_its_source_had_planned(tmp_path,
     source = plan_legs([(16, 300), (64, 20)])
     assert plan_legs([(16, 200), (64, 20)], source, row=100) == source
     legs = plan_legs([(16, 300), (64, 70)], source, row=100)
-    assert legs == [Leg(16, 0, 300), Leg(16, 300, 100), Leg(64, 400)]
+    assert legs == [Leg(16, 0, 300, 512), Leg(16, 300, 100, 512), Leg(64, 400, None, 512)]
     seen = [token for row in tokens_of_each_row(numbered, legs, [(16, 400), (64, 70)]) for token in row]
     assert len(set(seen)) == len(seen) > 9_000
 
 
 def test_the_order_of_a_split_epoch_never_changes():
-    """Runs resume by computing it again. The stored runs are too small to have more than one block."""
+    """Runs resume by computing it again. The stored runs are too small to show all of it."""
     order = Order([10**9, 10**7], [Fraction(3), Fraction(1)], 2, plan_legs([(128, 1_000_000), (512, 1_000)]))
     found = [order.locate(row, seq_len, seed=0) for row, seq_len in ((5, 128), (999_998, 128), (1_000_000, 512))]
     assert [(corpus, next(spans).start % order.slots[corpus]) for corpus, spans in found] == [
-        (0, 120655816),
-        (1, 4438050),
-        (0, 774237094),
+        (0, 338242729),
+        (1, 6979144),
+        (0, 566511741),
     ]
+
+
+def test_a_short_run_in_two_phases_samples_all_of_a_huge_corpus():
+    order = Order([3 * 10**11], [Fraction(1)], 2, plan_legs([(128, 400_000), (512, 10_000)]))
+    starts = (next(order.locate(row, 128, seed=0)[1]).start % order.slots[0] for row in range(2_000))
+    assert len({start * 100 // order.slots[0] for start in starts}) == 100

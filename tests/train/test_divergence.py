@@ -138,8 +138,8 @@ def test_a_rank_that_crashes_ends_the_job_with_its_stack(tmp_path, corpus):
 
 
 def test_a_save_among_bad_steps_does_not_push_the_last_healthy_checkpoint_out(tmp_path, corpus):
-    train(small(corpus, tmp_path, "checkpoint.every=3 checkpoint.keep=1"), faults=[bad_steps(7, 9), signal_at(8)])
-    assert list(checkpoints(tmp_path)) == [6, 8]
+    train(small(corpus, tmp_path, "checkpoint.every=3 checkpoint.keep=1"), faults=[bad_steps(8, 10), signal_at(9)])
+    assert list(checkpoints(tmp_path)) == [6, 9]
 
 
 @pytest.mark.parametrize(
@@ -163,9 +163,24 @@ def test_a_finite_blow_up_keeps_the_good_model_and_prints_a_branch_that_works(tm
     assert metrics(branch.run.dir, "eval_loss")[40] < metrics(run, "eval_loss")[16]
 
 
+BLOW_UP = "train.steps=40 schedule.warmup=0 phase2.lr=3 eval.rows=0 checkpoint.keep=1"
+
+
+@pytest.mark.parametrize("rollbacks", [0, 3])
+def test_a_checkpoint_saved_right_after_the_fatal_update_is_not_taken_for_healthy(tmp_path, corpus, rollbacks):
+    changes = f"{BLOW_UP} phase2.share=0.5 checkpoint.every=7 divergence.rollbacks={rollbacks}"
+    assert f"run.from={tmp_path}@20 " in refused(small(corpus, tmp_path, changes)) and 20 in checkpoints(tmp_path)
+
+
+@pytest.mark.parametrize("phases", ["phase2.share=0.05", "phase2.share=0.05 phase3.share=0.5 phase3.seq_len=64"])
+def test_a_blow_up_in_the_last_two_steps_of_a_phase(tmp_path, corpus, phases):
+    assert "The run diverged" in refused(small(corpus, tmp_path, f"{BLOW_UP} {phases}"))
+    assert not (tmp_path / "export").exists()
+
+
 def steps_found_bad(losses, changes="", tokens=500_000):
     settings = load_settings("base", [f"train.steps={len(losses)}", "phase2.share=0", *changes.split()])
-    detector, progress, found = Detector(settings.divergence, settings.schedules, False), Progress(), []
+    detector, progress, found = Detector(settings.divergence, settings.schedules, 30_522, False), Progress(), []
     for loss in losses:
         progress = detector.next_progress(progress, loss, Update(1e-3, 1, 1, False, False), tokens, 0)
         found += [(progress.step, detector.has_diverged(progress, loss))] if progress.bad_steps else []
@@ -194,3 +209,7 @@ def test_a_rise_at_the_end_of_a_phase_does_not_become_the_next_baseline():
 def test_a_rise_with_a_harmless_cause(losses, changes, tokens):
     assert not steps_found_bad(losses, changes, tokens)
     assert steps_found_bad([*losses[:-1], 20], changes, tokens) == [(100, False)]
+
+
+def test_a_lucky_first_batch_does_not_stay_the_baseline():
+    assert not steps_found_bad([1, *[2.5] * 30, 5, 5, 5], "train.global_batch=2 data.seq_len=32", 64)

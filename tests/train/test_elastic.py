@@ -8,7 +8,6 @@ import pytest
 import torch
 from support import assert_identical_runs, checkpoints, metrics, refused, rows_of, signal_at, small, train
 
-from bertforge.data.stream.order import Leg
 from bertforge.recipes.loader import load_settings
 from bertforge.train.checkpoint.format import MOMENTS, WEIGHTS
 
@@ -77,8 +76,8 @@ def test_a_branch_at_another_length_or_on_another_corpus(tmp_path, corpus, other
     train(small(corpus, tmp_path / "long", f"run.from={reference} train.steps=13 data.seq_len=62"))
     output = train(small(other_corpus, tmp_path / "other", f"run.from={reference} train.steps=13"))
     assert f" {7 / rows_of(other_corpus, 32).per_epoch:.2f} epochs" in output  # the branch runs one step on this corpus
-    legs = [checkpoints(tmp_path / name)[13].record().legs for name in ("long", "other")]
-    assert legs == [[Leg(32), Leg(62, 12 * 7)], [Leg(32)]]
+    legs = [[leg[:2] for leg in checkpoints(tmp_path / name)[13].record().legs] for name in ("long", "other")]
+    assert legs == [[(32, 0), (62, 12 * 7)], [(32, 0)]]
 
 
 @pytest.mark.parametrize(

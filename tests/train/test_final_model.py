@@ -33,7 +33,8 @@ def test_the_best_model_is_exported_and_is_what_the_run_stands_for(tmp_path, ove
     run, output = overfitted
     best = best_step(run)
     assert list(checkpoints(run)) == [best, 120] and f"So step {best} is the model of this run" in output
-    assert RunDir(run).exported_step() == find_model(str(run)).step == best and find_model(f"{run}@120").step == 120
+    assert RunDir(run).exported_step() == best and find_model(str(run)) == str(run / "export")
+    assert find_model(f"{run}@120").step == 120
     scores = json.loads(cli("evaluate", run / "export", "--data", few_documents.path, "--rows=64", "--json")[1])
     assert scores["mlm_loss"] == pytest.approx(metrics(run, "eval_loss")[best], abs=1e-3)
     assert f"Wrote step {best} " in cli("export", run, "--out", tmp_path / "again")[1]

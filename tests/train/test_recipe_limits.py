@@ -19,6 +19,8 @@ def epochs_of(settings, corpus):
 def test_a_shipped_budget_is_limited_to_100_epochs_with_its_phases(corpus):
     settings = load_settings("large", [f"data.corpus={corpus.path}", "train.global_batch=64"])
     assert 98 < epochs_of(settings, corpus) < 100.1 and "shortened" in settings.provenance.remarks[0]
+    assert load_settings("large", [f"data.corpus={corpus.path}", "eval.every=500"]).eval.every == 500
+    assert settings.eval.every == settings.train.steps // 10
     assert len(settings.schedules.phases[1].steps) == round(settings.train.steps / 10)
 
 

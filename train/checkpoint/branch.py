@@ -52,11 +52,14 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
     """Copy `origin` as the new run's first checkpoint, so that the run resumes as usual and without its origin."""
     record = origin.record()
     old, progress = record.settings, record.progress
-    row, earlier = 0, list[Leg]()
+    row, legs = 0, legs_after(progress.step, settings.schedules)
     if record.corpus_fingerprint == mixture.fingerprint:
         rollbacks = read_rollbacks(RunDir(origin.path.parent.parent).rollbacks)
         row = rows_of_step(progress.step + 1, old.schedules, progress, rollbacks).start
-        earlier = record.legs or [Leg(old.schedules.phase_at(progress.step + 1).seq_len)]
+        before, now = (run.schedules.phase_at(progress.step + 1).seq_len for run in (old, settings))
+        keeps_format_1_order = not record.legs and before == now
+        earlier = record.legs or [Leg(before)]
+        legs = [] if keeps_format_1_order else legs_after(progress.step, settings.schedules, earlier, row)
     restarted = {"next_row": row, "bad_steps": 0, "usual_loss": None, "lowest_loss": None}
     changes = {
         "format_version": FORMAT_VERSION,
@@ -64,7 +67,7 @@ def copy_origin(origin: Checkpoint, settings: Settings, mixture: Mixture) -> Non
         "corpus_fingerprint": mixture.fingerprint,
         "progress": progress.model_copy(update=restarted),
         "extra": False,
-        "legs": legs_after(progress.step, settings.schedules, earlier, row),
+        "legs": legs,
         "provenance": settings.provenance,
     }
     parts = ((part, origin.tensors(part)) for part in (WEIGHTS, *MOMENTS))

@@ -42,9 +42,8 @@ class Record(BaseModel, frozen=True):
     ranks: int
     loss_scaler: dict[str, int | float]
     extra: bool = False  # saved only for its held-out loss, so it does not count towards checkpoint.keep
-    # A run that began in format 1 has neither of these, and keeps that format's data order.
-    legs: list[Leg] = []
-    provenance: Provenance | None = None
+    legs: list[Leg] = []  # a run that began in format 1 has none, and keeps that format's data order
+    provenance: Provenance | None = None  # None in format 1
 
     @classmethod
     def at_step_0(cls, settings: Settings, mixture: Mixture, precision: Precision = "fp32", ranks: int = 1) -> Self:

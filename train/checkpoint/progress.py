@@ -18,7 +18,12 @@ class Progress(BaseModel, frozen=True):
     skipped_steps: int = 0
     bad_steps: int = 0  # the number of consecutive bad steps that end at `step`
     usual_loss: float | None = None  # an exponential moving average of the loss, without the bad steps
+    averaged_steps: int = 0  # the number of steps in that average
     lowest_loss: float | None = None  # the lowest that average has been at this sequence length
+
+    @property
+    def last_good_step(self) -> int:
+        return self.step - self.bad_steps
 
 
 class Rollback(BaseModel, frozen=True):
@@ -48,7 +53,7 @@ def legs_after(step: int, schedules: Schedules, earlier: Sequence[Leg] = (), row
     """Plan the data order of the steps after `step`, which start at `row`."""
     count = schedules.phase_rows
     phases = ((phase.seq_len, count(phase, schedules.steps) - count(phase, step)) for phase in schedules.phases)
-    return plan_legs(((seq_len, rows) for seq_len, rows in phases if rows), earlier, row)
+    return plan_legs([(seq_len, rows) for seq_len, rows in phases if rows], earlier, row)
 
 
 def rows_of_step(step: int, schedules: Schedules, start: Progress, rollbacks: list[Rollback]) -> range:

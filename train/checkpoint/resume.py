@@ -16,7 +16,7 @@ from .branch import branch_command, branch_obstacle, copy_origin, find_origin
 from .format import MOMENTS, WEIGHTS, Checkpoint, Record, list_checkpoints, write_checkpoint
 from .run_dir import RunDir
 
-START_UP_CHECKSUM_BYTES = 8 * 2**30
+START_UP_CHECKSUM_BYTES = 2**30  # about a second, to refuse a bad copy early. Every later read is verified too
 
 Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # loads the weights of model.init_from
 

@@ -24,12 +24,17 @@ def best_checkpoints(run: RunDir) -> dict[Yardstick, tuple[float, Checkpoint]]:
     return best
 
 
-def prune(run: RunDir, keep: int) -> None:
-    """Keep the newest `keep` checkpoints, the milestones, the newest healthy one and the best ones."""
-    records = _records(run)
+def prune(run: RunDir, keep: int, last_good_step: int) -> None:
+    """Keep the newest `keep` checkpoints, the milestones, the best ones and the last healthy one.
+
+    A step's loss is measured before its update, so only a later good step shows that a checkpoint is healthy.
+    """
+    records, losses = _records(run), held_out_losses(run)
     counted = [checkpoint for checkpoint, record in records.items() if not record.extra]
     healthy = [checkpoint for checkpoint, record in records.items() if not record.progress.bad_steps]
-    kept = {*counted[-keep:], *healthy[-1:], *(checkpoint for _, checkpoint in best_checkpoints(run).values())}
+    proven = [checkpoint for checkpoint in healthy if checkpoint.step < last_good_step]
+    kept = {*counted[-keep:], *healthy[-1:], *proven[-1:], *(found for _, found in best_checkpoints(run).values())}
+    kept |= {found for found, record in records.items() if record.extra and found.step not in losses}  # log lost
     for checkpoint, record in records.items():
         # Use the checkpoint's own settings, so that a resume without keep_every does not delete the milestones.
         if checkpoint not in kept and not falls_on(checkpoint.step, record.settings.checkpoint.keep_every):

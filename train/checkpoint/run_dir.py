@@ -45,6 +45,11 @@ class RunDir:
         except ValueError as error:
             raise UserError(f"{self.final} is damaged. Remove it, and run the training command again.") from error
 
+    def is_finished(self, last: Record) -> bool:
+        """A conversion of zero steps has no model to choose, and neither had a run that finished in format 1."""
+        chosen = self.final.exists() or not last.progress.step or last.format_version == 1
+        return chosen and last.progress.step == last.settings.train.steps
+
     def model_step(self, last_step: int) -> int:
         earlier = self.earlier_model()
         return last_step if earlier is None else earlier

@@ -18,9 +18,10 @@ def describe_run(run: RunDir) -> dict[str, Any]:
     line, scores = last_line(run, "lr") or {}, last_line(run, "eval_loss") or {}
     step = max(line.get("step", 0), saved_step) if holder else saved_step
     tokens_left = settings.schedules.tokens_through(settings.train.steps) - settings.schedules.tokens_through(step)
+    finished = record is not None and run.is_finished(record)
     speed = line.get("tokens_per_s")
     return {
-        "state": "running" if holder else "finished" if step == settings.train.steps else "stopped",
+        "state": "running" if holder else "finished" if finished else "stopped",
         "held_by": holder,
         "step": step,
         "steps": settings.train.steps,
@@ -31,7 +32,7 @@ def describe_run(run: RunDir) -> dict[str, Any]:
         "rollbacks": len(read_rollbacks(run.rollbacks)),
         "checkpoints": [found.step for found in list_checkpoints(run.checkpoints) if found not in damaged],
         "damaged_checkpoints": [found.step for found in damaged],
-        "model_step": run.model_step(step) if step == settings.train.steps else None,
+        "model_step": run.model_step(saved_step) if finished else None,
         "ranks": record.ranks if record else None,
         "precision": record.precision if record else None,
         "export": str(run.export) if run.export.exists() else None,
