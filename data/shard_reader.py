@@ -4,8 +4,8 @@ A memory map would not do: its bytes can change after they are checked, and it c
 """
 
 import os
+import struct
 import weakref
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -22,7 +22,7 @@ from .page_checksums import CRC, HEADER_BYTES, LAYOUT, PAGE_BYTES, Layout, compu
 from .tokenizer.words import Flags
 
 Tokens = NDArray[np.unsignedinteger[Any]]
-_OFFSET_BYTES = 4
+_OFFSET = struct.Struct("<i")
 
 
 class ShardReader:
@@ -53,16 +53,17 @@ class ShardReader:
     def offsets(self, first: int, count: int) -> NDArray[np.int32]:
         """Return the token at which each of `count` documents starts. The end of the shard counts as one more."""
         count = min(count, self._shard.documents + 1 - first)
-        return np.frombuffer(self._read(self.layout.offsets + first * _OFFSET_BYTES, count * _OFFSET_BYTES), "<i4")
+        return np.frombuffer(self._read(self.layout.offsets + first * _OFFSET.size, count * _OFFSET.size), "<i4")
 
     def document_at(self, slot: int, gap: int = 0) -> int:
         """Find the document that holds a slot, if each document has a slot for each token and then `gap` more."""
-
-        def first_slot(document: int) -> int:
-            page, at = divmod(self.layout.offsets + document * _OFFSET_BYTES, PAGE_BYTES)
-            return int.from_bytes(self._page(page)[at : at + _OFFSET_BYTES], "little") + gap * document
-
-        return bisect_right(range(self._shard.documents), slot, key=first_slot) - 1
+        low, high = 0, self._shard.documents  # the answer is at least `low`, and below `high`
+        while high - low > 1:
+            middle = (low + high) // 2
+            page, at = divmod(self.layout.offsets + middle * _OFFSET.size, PAGE_BYTES)
+            (offset,) = _OFFSET.unpack_from(self._pages.get(page) or self._page(page), at)
+            low, high = (middle, high) if offset + gap * middle <= slot else (low, middle)
+        return low
 
     def _read(self, start: int, size: int) -> bytes:
         first, skipped = divmod(start, PAGE_BYTES)
