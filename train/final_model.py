@@ -10,7 +10,7 @@ from .engine.state import restore
 from .evaluation import Evaluation
 from .loop import Job
 
-# An earlier model must lead by this many nats, plus this many over the square root of the number of masked tokens.
+# An earlier model must lead by this many nats, and by this many over the square root of the number of masked tokens.
 CLEAR_LEAD, TOKEN_NOISE = 0.1, 3.0
 
 
@@ -53,4 +53,4 @@ def _restores(job: Job, checkpoint: Checkpoint) -> bool:
 def _lead(earlier_loss: float, last: Evaluation) -> float:
     """Return by how much an earlier model's lead over the last one exceeds what counts as clear."""
     last_loss = math.inf if math.isnan(last.means["loss"]) else last.means["loss"]
-    return last_loss - earlier_loss - CLEAR_LEAD - TOKEN_NOISE / math.sqrt(last.masked_tokens)
+    return last_loss - earlier_loss - max(CLEAR_LEAD, TOKEN_NOISE / math.sqrt(last.masked_tokens))
