@@ -19,9 +19,9 @@ from transformers import BertTokenizer
 
 from bertforge.common.nvidia import why_torch_finds_no_gpu
 from bertforge.data.prepare.job import prepare_corpus
-from bertforge.data.settings import VOCAB_SIZE, Source
+from bertforge.data.settings import VOCAB_SIZE, Source, TokenizerOptions
 from bertforge.data.tokenizer.load import load_tokenizer
-from bertforge.data.tokenizer.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.train import train_tokenizer
 from bertforge.launcher.demo_text import demo_documents
 from bertforge.recipes.loader import split_arguments
 
@@ -42,7 +42,7 @@ def stand_in_corpus(scratch: Path) -> Path:
     """The demo's text, with the vocabulary filled up to BERT's size so that the head costs what it would."""
     source = Source((scratch / "text.txt",))
     (scratch / "text.txt").write_text("\n".join(demo_documents()))
-    size = train_wordpiece(source, scratch / "tokenizer", VOCAB_SIZE)
+    size = train_tokenizer(source, scratch / "tokenizer", TokenizerOptions(VOCAB_SIZE)).size
     unused = {f"[unused{number}]": number for number in range(size, VOCAB_SIZE)}
     vocab = load_tokenizer(str(scratch / "tokenizer")).get_vocab() | unused
     prepare_corpus(source, BertTokenizer(vocab=vocab, do_lower_case=False), scratch / "corpus")

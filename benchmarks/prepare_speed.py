@@ -1,11 +1,10 @@
-"""`bertforge prepare` against the bare `tokenizers` batch encoder and `datasets.map`, on the same text and cores.
+"""`bertforge prepare` against the bare `tokenizers` batch encoder, on the same text and cores.
 
 python benchmarks/prepare_speed.py INPUT... --tokenizer NAME_OR_DIR [--megabytes 60 600] [--extra NAME...]
 """
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
@@ -26,13 +25,18 @@ BATCH_DOCUMENTS = 1_000
 
 
 def write_text(inputs: list[str], path: Path, megabytes: int) -> int:
-    """Distinct documents, recombined from the inputs' paragraphs. Returns the bytes of their text."""
+    """Write text that does not repeat, spliced from a few words at a time. Return its size in bytes."""
     source, rng, size = Source(tuple(inputs)), random.Random(0), 0
-    documents = read_documents(find_inputs(source), source, ReadCounts())
-    paragraphs = sorted({line.strip() for text in documents for line in text.splitlines() if line.strip()})
+    original = "\n".join(read_documents(find_inputs(source), source, ReadCounts()))
+
+    def at_a_space(index: int) -> int:
+        """One cut in ten falls inside a word, so that new words keep coming, as they do in real text."""
+        return index if rng.random() < 0.1 else max(index, original.find(" ", index, index + 15))
+
     with path.open("w", encoding="utf-8") as file:
         while size < megabytes * 10**6:
-            text = "\n".join(rng.sample(paragraphs, rng.randint(4, 12)))
+            starts = (at_a_space(int(rng.random() * len(original))) for _ in range(rng.randint(20, 200)))
+            text = "".join(original[start : at_a_space(start + 30)] for start in starts)
             file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
             size += len(text.encode())
     return size
@@ -65,23 +69,11 @@ def bare_seconds(path: Path, tokenizer: str) -> float:
     return seconds
 
 
-DATASETS_MAP = """
-import sys, datasets, transformers
-path, name, cache, cores = sys.argv[1:]
-datasets.disable_progress_bars()
-transformers.logging.set_verbosity_error()
-tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-only_ids = dict(add_special_tokens=False, return_attention_mask=False, return_token_type_ids=False)
-rows = datasets.Dataset.from_json(path, cache_dir=cache)
-rows.map(lambda rows: tokenizer(rows["text"], **only_ids), batched=True, remove_columns="text", num_proc=int(cores))
-"""
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="+")
     parser.add_argument("--tokenizer", required=True)
-    parser.add_argument("--megabytes", type=int, nargs="+", default=[60, 600], help="the peers run on the last")
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[60, 600], help="the bare encoder runs on the last")
     parser.add_argument("--extra", nargs="+", default=[], metavar="NAME", help="sentences, chinese-words: on the first")
     args = parser.parse_args()
     print("| | MB of text | MB/s | Peak GB | Bytes a token |\n|---|---|---|---|---|")
@@ -94,16 +86,11 @@ def main() -> None:
                 command = [Path(sys.executable).with_name("bertforge"), "prepare", text, "--tokenizer", args.tokenizer]
                 seconds, memory = measured([*command, "--out", out, *options])
                 manifest = open_corpus(out).manifest
-                if manifest.dropped.duplicate:
-                    sys.exit("The input has too few paragraphs for distinct documents.")
                 stored = sum(shard.bytes for shards in manifest.splits.values() for shard in shards) / manifest.tokens
                 name = " ".join(["prepare", *options])
                 print(f"| `{name}` | {megabytes} | {size / seconds:.2f} | {memory:.2f} | {stored:.2f} |", flush=True)
             if megabytes == args.megabytes[-1]:
                 print(f"| `encode_batch_fast` | {megabytes} | {size / bare_seconds(text, args.tokenizer):.2f} | | |")
-                cores = len(os.sched_getaffinity(0))
-                seconds, memory = measured([sys.executable, "-c", DATASETS_MAP, text, args.tokenizer, scratch, cores])
-                print(f"| `datasets.map` | {megabytes} | {size / seconds:.2f} | {memory:.2f} | |")
 
 
 if __name__ == "__main__":

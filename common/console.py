@@ -33,6 +33,10 @@ def say(text: str) -> None:
     get_console().print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def abbreviated(count: float) -> str:
     for unit, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= size:

@@ -117,16 +117,21 @@ def _not_a_corpus(path: Path) -> str:
 
 def describe_corpus(path: Path) -> dict[str, Any]:
     manifest = open_corpus(path).manifest
+    lost, overlap = manifest.lost_text, manifest.held_out_overlap
     return {
         "documents": manifest.documents,
         "tokens": manifest.tokens,
+        "characters_per_token": manifest.characters and manifest.characters / manifest.tokens,
         "held_out_documents": manifest.count_documents("held_out"),
         "held_out_tokens": manifest.count_tokens("held_out"),
+        "held_out_overlap": overlap and overlap.after,
         **{f"{reason}_documents": count for reason, count in manifest.dropped},
         "sentences": manifest.sentences or None,
         "chinese_words": manifest.chinese_words,
         "cleaning": ", then ".join(manifest.tokenizer.cleaning.steps()) or None,
         "unknown_tokens": manifest.unknown_tokens,
+        "lost_characters": lost and lost.lost,
+        "lost_fraction": lost and lost.fraction,
         "unigram_entropy": manifest.unigram_entropy,
         "vocab_size": manifest.tokenizer.size,
         "shards": sum(map(len, manifest.splits.values())),

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from .tokenizer.cleaning import NO_CLEANING, Cleaning
+from .tokenizer.lost_text import LostText
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -49,6 +50,14 @@ class Dropped(BaseModel, frozen=True):
     skipped: int = 0
 
 
+class Overlap(BaseModel, frozen=True):
+    """The fraction of the held-out n-grams that occur in training, before and after documents were dropped for it."""
+
+    before: float
+    after: float
+    dropped: int
+
+
 class Manifest(BaseModel, frozen=True):
     format_version: int
     documents: int
@@ -56,7 +65,9 @@ class Manifest(BaseModel, frozen=True):
     length_histogram: list[int] = []  # entry n counts the documents of at least 2**n tokens and fewer than twice that
     tokens: int
     unknown_tokens: int
-    unknown_examples: list[str] = []
+    characters: int | None = None  # this and the next two are missing in a corpus from version 0.1.0
+    lost_text: LostText | None = None
+    held_out_overlap: Overlap | None = None
     chinese_share: float = 0  # the estimated fraction of characters that are Chinese
     chinese_words: bool = False  # whether the shards mark word starts
     sentences: int = 0  # 0 if the shards do not mark sentence starts

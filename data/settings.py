@@ -7,14 +7,16 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-Format = Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"]
-TextUnit = Literal["line", "block", "file"]
+Format = Literal["text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet", "arrow", "markdown", "html", "code", "fasta"]
+TextUnit = Literal["auto", "line", "block", "file"]
 Masking = Literal["token", "word", "span"]
+TokenizerKind = Literal["auto", "wordpiece", "bpe"]
 PairTask = Literal["none", "nsp", "sop"]
 
 PAIR_SPECIALS = 3
 VOCAB_SIZE = 30_522
-HELD_OUT_FRACTION = 0.01
+MAX_LOST = 0.1  # a command stops if its tokenizer loses a larger fraction of the characters
+HELD_OUT_FRACTION, HELD_OUT_CHARACTERS = 0.01, 10_000_000  # by default, the smaller of the two is held out
 HELD_OUT_ROWS = 2_048
 SHARD_TOKENS = 2**25
 PART_CHARACTERS = 2**23
@@ -22,11 +24,11 @@ PART_CHARACTERS = 2**23
 
 @dataclass(frozen=True)
 class Source:
-    """The input files, folders, glob patterns or Hub data sets, and how to find the documents in them."""
+    """The input files, folders, glob patterns, URLs or Hub data sets, and how to find the documents in them."""
 
     inputs: tuple[Path | str, ...]
     text_field: str | None = None
-    text_unit: TextUnit = "line"
+    text_unit: TextUnit = "auto"
     format: Format | None = None
     encoding: str = "utf-8"
     split: str = "train"
@@ -43,12 +45,23 @@ Inputs = str | Path | Sequence[str | Path] | Source
 
 
 @dataclass(frozen=True)
+class TokenizerOptions:
+    vocab_size: int = VOCAB_SIZE
+    kind: TokenizerKind = "auto"
+    lowercase: bool = False
+    strip_accents: bool = False
+    max_lost: float = MAX_LOST
+
+
+@dataclass(frozen=True)
 class Preparation:
     """Options of `prepare`: the held-out split, which boundaries to mark, and the sizes of shards and parts."""
 
-    held_out_fraction: float = HELD_OUT_FRACTION
+    held_out_fraction: float | None = None
     sentences: bool = False
     chinese_words: bool = False
+    held_out_inputs: Source | None = None  # the user's own held-out set, instead of a fraction
+    max_lost: float = MAX_LOST
     shard_tokens: int = SHARD_TOKENS
     part_characters: int = PART_CHARACTERS
 

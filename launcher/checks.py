@@ -152,6 +152,8 @@ def _tokenizer(corpus: Corpus) -> str:
     manifest = corpus.manifest
     if describe(load_tokenizer(str(corpus.tokenizer_dir))) != manifest.tokenizer:
         raise UserError("transformers reads it differently than `prepare` did. Use the versions in constraints.txt.")
+    if lost := manifest.lost_text:
+        return f"{manifest.tokenizer.size:,} tokens; it lost {lost.fraction:.2%} of the corpus's characters"
     unknown = manifest.unknown_tokens / manifest.tokens
     return f"{manifest.tokenizer.size:,} tokens; {unknown:.2%} of the corpus is unknown"
 

@@ -17,6 +17,7 @@ from .commands import COMMANDS, demo, pretrain
 from .options import add_training_options
 
 _EXTRAS = {
+    **dict.fromkeys(("python_calamine", "resiliparse"), "files"),
     **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "seqeval", "sklearn"), "tasks"),
     **dict.fromkeys(("fastapi", "prometheus_client", "uvicorn"), "serve"),
 }

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ..common.errors import UserError
 from ..common.settings import flatten
-from ..data.settings import Format, Source, TextUnit
+from ..data.settings import MAX_LOST, Format, Source, TextUnit
 from ..data.tokenizer.cleaning import UnicodeForm
 from ..recipes.loader import setting_names
 from ..serve.settings import STATE, THRESHOLD
@@ -22,7 +22,7 @@ TOKENIZER_HELP = "a tokenizer or model folder, a run directory or a Hub name"
 
 
 def add_inputs(parser: ArgumentParser, out: str = "DIR") -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders, globs or hf:OWNER/NAME[:CONFIG]")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="paths, globs, URLs or hf:OWNER/NAME[:CONFIG]")
     add_out(parser, out)
     add_text_options(parser)
     parser.add_argument("--normalize", type=str.upper, choices=get_args(UnicodeForm), help="normalise Unicode first")
@@ -36,15 +36,20 @@ def add_out(parser: ArgumentParser, metavar: str = "DIR") -> None:
 def add_text_options(parser: ArgumentParser) -> None:
     parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: from the file extension")
     add_encoding(parser)
-    parser.add_argument("--split", default="train", metavar="NAME", help=f"the split of a Hub data set; {DEFAULT}")
+    parser.add_argument("--split", default="train", metavar="NAME", help=f"of a data set or a folder; {DEFAULT}")
     parser.add_argument("--skip-bad", action="store_true", help="skip unreadable documents, and count them")
     parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
     parser.add_argument(
         "--text-unit",
         choices=get_args(TextUnit),
-        default="line",
-        help="what one document of a text file is: a line (the default), a block between blank lines, or the file",
+        default="auto",
+        help="what one document of a text file is: a line, a block between blank lines, or the file; default: auto",
     )
+
+
+def add_max_lost(parser: ArgumentParser) -> None:
+    explanation = f"stop if the tokenizer loses more than this fraction of the characters; {DEFAULT}"
+    parser.add_argument("--max-lost", type=fraction, default=MAX_LOST, metavar="FRACTION", help=explanation)
 
 
 def add_encoding(parser: ArgumentParser) -> None:

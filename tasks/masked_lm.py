@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from ..common.console import warn
 from ..common.errors import UserError
 from ..data.corpus import Corpus, open_corpus
 from ..data.manifest import MANIFEST
@@ -65,7 +66,11 @@ def evaluate_text(
     with tempfile.TemporaryDirectory() as scratch:
         if not (path / MANIFEST).exists():
             path = Path(scratch, "corpus")
-            prepare_corpus(source, tokenizer, path, Preparation(held_out_fraction=1))
+            if prepared := prepare_corpus(source, tokenizer, path, Preparation(held_out_fraction=1, max_lost=1)):
+                for line in prepared.read_counts.describe_units():
+                    warn(line)
+                if (lost := prepared.manifest.lost_text) and lost.lost:
+                    warn(f"The tokenizer loses {lost.describe()}. That text is not scored.")
         corpus = open_corpus(path)
         if corpus.manifest.tokenizer.fingerprint != describe(tokenizer).fingerprint:
             raise UserError(f"{path} was made with another tokenizer than the model's. Give its text files as --data.")

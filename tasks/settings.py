@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ..common.card import CardSettings
+from ..data.settings import MAX_LOST
 from .kinds import KindName
 
 MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
@@ -33,6 +34,10 @@ class FileSettings(_Section, frozen=True):
     pair: str | None = None
     label: str | None = None
     encoding: str = "utf-8"
+
+
+class TrainingFileSettings(FileSettings, frozen=True):
+    max_lost: float = Field(MAX_LOST, ge=0, le=1)
 
 
 class WindowSettings(_Section, frozen=True):
@@ -78,6 +83,7 @@ class ReadingSettings(_Section, frozen=True):
 
 
 class FinetuneSettings(ReadingSettings, frozen=True):
+    data: TrainingFileSettings = TrainingFileSettings()
     run: RunSettings = RunSettings()
     window: WindowSettings = WindowSettings()
     method: MethodSettings = MethodSettings()

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from ..data.tokenizer.load import cleaning_of, plain_backend
+from ..data.tokenizer.load import cleaning_of, document_backend
+from ..data.tokenizer.lost_text import LostText
+from ..data.tokenizer.text_encoder import TextEncoder
 from .examples import Example, Span
 from .kinds import get_kind
 from .models.spec import Spec
@@ -50,8 +52,8 @@ class Windows:
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: Spec) -> None:
         self._spec, self._cleaning, self._pad = spec, cleaning_of(tokenizer), tokenizer.pad_token_id
-        self._backend = plain_backend(tokenizer)
-        self._backend.encode_special_tokens = True
+        self._backend = document_backend(tokenizer, spec.whole_markers)
+        self._unknown = tokenizer.unk_token_id
         self._templates = {1: self._template(None), 2: self._template("b")}
 
     def encode(self, example: Example) -> Encoded:
@@ -75,6 +77,10 @@ class Windows:
                 segments += [segment] * len(piece)
             windows.append(Window(ids, segments, parts[-1], first))
         return Encoded(windows, sides[-1][1])
+
+    def lost_text(self, examples: Sequence[Example]) -> LostText:
+        texts = [self._cleaning(text) for one in examples for text in (one.text, one.pair) if text]
+        return TextEncoder(self._backend.to_str(), self._unknown).measure(texts)
 
     def padded(self, windows: Sequence[Window]) -> dict[str, Tensor]:
         width = max(len(window.ids) for window in windows)

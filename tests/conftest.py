@@ -11,9 +11,9 @@ from support import prepare, small, train, write_json_lines
 
 from bertforge.data.corpus import open_corpus
 from bertforge.data.prepare.job import prepare_corpus
-from bertforge.data.settings import Preparation, Source
+from bertforge.data.settings import Preparation, Source, TokenizerOptions
 from bertforge.data.tokenizer.load import load_tokenizer
-from bertforge.data.tokenizer.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.train import train_tokenizer
 from bertforge.launcher.demo_text import demo_documents
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -33,7 +33,7 @@ def text_file(tmp_path_factory, documents):
 @pytest.fixture(scope="session")
 def tokenizer_dir(tmp_path_factory, text_file):
     out = tmp_path_factory.mktemp("tokenizer")
-    train_wordpiece(Source((text_file,)), out, 500)
+    train_tokenizer(Source((text_file,)), out, TokenizerOptions(500))
     return out
 
 

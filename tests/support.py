@@ -20,6 +20,8 @@ from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 from bertforge.api.pretraining import run_rank
 from bertforge.data.corpus import Corpus, open_corpus
 from bertforge.data.prepare.job import prepare_corpus
+from bertforge.data.readers.documents import ReadCounts, read_documents
+from bertforge.data.readers.inputs import find_inputs
 from bertforge.data.settings import DataSettings, Preparation, Source
 from bertforge.data.shards import ShardWriter
 from bertforge.data.stream.masking import NO_LABEL
@@ -214,3 +216,8 @@ def numbered_corpus(folder, like, lengths, shard_tokens):
     vocabulary = like.manifest.tokenizer.model_copy(update={"size": 5 + sum(lengths)})
     manifest = like.manifest.model_copy(update={"tokenizer": vocabulary, "splits": {"train": writer.finish()}})
     return Corpus(Path(folder), manifest), documents
+
+
+def documents_in(*inputs, read_counts=None, **options):
+    source = Source(inputs, **options)
+    return list(read_documents(find_inputs(source), source, ReadCounts() if read_counts is None else read_counts))

@@ -8,9 +8,8 @@ import numpy as np
 import sentencex
 
 from ..chinese import chinese_extra, is_chinese
+from ..tokenizer.text_encoder import Offsets
 from ..tokenizer.words import Flags
-
-Offsets = list[tuple[int, int]]  # the start and end of each token, in characters
 
 # Text is split in windows, because the sentence splitter's time is quadratic in the length of a paragraph.
 _WINDOW_CHARACTERS = 4_000

@@ -27,11 +27,11 @@ from ...common.hashing import key
 from ...common.lock import DirectoryLock, InUse
 from ...common.workers import hidden_main_module
 from ..chinese import chinese_extra
-from ..manifest import FORMAT_VERSION, MANIFEST, Manifest
+from ..manifest import FORMAT_VERSION, MANIFEST, Manifest, Vocabulary
 from ..readers.documents import ReadCounts, no_text, read_documents
-from ..readers.inputs import Input, find_inputs, grouped
+from ..readers.inputs import Input, find_inputs, grouped, identity
 from ..settings import Preparation, Source
-from ..tokenizer.load import describe
+from ..tokenizer.load import describe, document_backend
 from .merge import merge_parts
 from .worker import WorkerConfig, start_worker, write_part
 
@@ -51,7 +51,7 @@ SINGLE_PROCESS = Workers()
 
 class Prepared(NamedTuple):
     manifest: Manifest
-    faults: list[str]
+    read_counts: ReadCounts
 
 
 class _ReadSummary(BaseModel):
@@ -63,6 +63,7 @@ class _ReadSummary(BaseModel):
 
 @dataclass(frozen=True)
 class _Group:
+    source: Source
     inputs: list[Input]
     folder: Path
 
@@ -103,7 +104,7 @@ def prepare_corpus(
     """Build the corpus. Return None if another task of the job array will write it, or already has."""
     if workers.tasks > 1 and is_finished(out):  # a task may start after the others have finished
         return None
-    if not 0 <= (fraction := preparation.held_out_fraction) <= 1:
+    if not 0 <= (fraction := preparation.held_out_fraction or 0) <= 1:
         raise UserError(f"--held-out is a fraction from 0 to 1, such as 0.01, and not {fraction:g}.")
     if preparation.chinese_words:
         chinese_extra("rjieba")  # report a missing library once here, not in each worker
@@ -111,18 +112,10 @@ def prepare_corpus(
     work = work_folder(out)
     if workers.tasks == 1 and work.exists():
         warn(f"Resuming from the finished parts in {work}.")
-    tokenizer_json = tokenizer.backend_tokenizer.to_str()
+    tokenizer_json = document_backend(tokenizer).to_str()
     config = WorkerConfig(tokenizer_json, describe(tokenizer), preparation.sentences, preparation.chinese_words)
-    # Parts made before a bad record stay valid with --skip-bad, and the held-out split is made only in the merge.
-    options = (replace(source, inputs=(), skip_bad=False), replace(preparation, held_out_fraction=0, shard_tokens=0))
-    cache_key = repr((FORMAT_VERSION, config.vocabulary, options))
-    groups = [
-        _Group(inputs, work / f"{key(cache_key, *(found.version for found in inputs)):016x}")
-        for inputs in grouped(find_inputs(source))
-    ]
-    if not groups:
-        raise no_text(source, ReadCounts())
-    _tokenize(_own_parts(groups, source, preparation, workers, on_progress), config, workers.processes)
+    groups = _groups(source, preparation, config.vocabulary, work)
+    _tokenize(_own_parts(groups, preparation, workers, on_progress), config, workers.processes)
     with closing(DirectoryLock(work)) as lock:
         if all(group.is_done() for group in groups) and _try_to_acquire(lock) and not is_finished(out):
             merge = partial(merge_parts, tokenizer, preparation, partial(on_progress, "Writing shards"))
@@ -130,6 +123,26 @@ def prepare_corpus(
     if is_finished(out):
         shutil.rmtree(work, ignore_errors=True)  # remove what this task wrote after another had merged
     return None
+
+
+def _groups(source: Source, preparation: Preparation, vocabulary: Vocabulary, work: Path) -> list[_Group]:
+    """Group the held-out inputs, if the user gave any, and then the others."""
+    # Parts made before a bad record stay valid with --skip-bad, and the held-out split is made only in the merge.
+    marks = preparation.sentences, preparation.chinese_words, preparation.part_characters
+
+    def groups_of(origin: Source, inputs: list[Input]) -> list[_Group]:
+        if not inputs:
+            raise no_text(origin, ReadCounts())
+        options = repr((FORMAT_VERSION, vocabulary, replace(origin, inputs=(), skip_bad=False), marks))
+        return [_Group(origin, some, work / f"{key(options, *map(identity, some)):016x}") for some in grouped(inputs)]
+
+    if (own := preparation.held_out_inputs) is None:
+        return groups_of(source, find_inputs(source))
+    given = find_inputs(own)
+    versions = {found.version for found in given}
+    if not (others := [found for found in find_inputs(source) if found.version not in versions]):
+        raise UserError("Every input is also named as --held-out, so nothing is left to train on.")
+    return groups_of(own, given) + groups_of(source, others)
 
 
 def _try_to_acquire(lock: DirectoryLock) -> bool:
@@ -141,7 +154,7 @@ def _try_to_acquire(lock: DirectoryLock) -> bool:
 
 
 def _own_parts(
-    groups: list[_Group], source: Source, preparation: Preparation, workers: Workers, on_progress: OnProgress
+    groups: list[_Group], preparation: Preparation, workers: Workers, on_progress: OnProgress
 ) -> Iterator[tuple[list[str], Path]]:
     """Yield this task's unfinished parts. Tasks take whole groups, or take turns within one if groups are too few."""
     turn, first = divmod(workers.task, len(groups))
@@ -150,7 +163,8 @@ def _own_parts(
         if group.is_done(turn, turns):
             continue
         read_counts, count = ReadCounts(), 0
-        for texts in _cut_into_parts(read_documents(group.inputs, source, read_counts), preparation.part_characters):
+        documents = read_documents(group.inputs, group.source, read_counts)
+        for texts in _cut_into_parts(documents, preparation.part_characters):
             if count % turns == turn and not group.part(count).exists():
                 group.folder.mkdir(parents=True, exist_ok=True)
                 yield texts, group.part(count)
@@ -190,22 +204,22 @@ def _tokenize(parts: Iterable[tuple[list[str], Path]], config: WorkerConfig, wor
 def _finish(
     groups: list[_Group], source: Source, out: Path, lock: DirectoryLock, merge: Callable[..., Manifest]
 ) -> Prepared:
-    work, read_counts, parts = work_folder(out), ReadCounts(), list[Path]()
+    work, read_counts, given, parts = work_folder(out), ReadCounts(), list[Path](), list[Path]()
     for group in groups:
         if read := group.read():
             read_counts.add(read.read_counts)
-            parts += map(group.part, range(read.parts))
-    if not parts:
+            (parts if group.source is source else given).extend(map(group.part, range(read.parts)))
+    if not parts or (groups[0].source is not source and not given):
         shutil.rmtree(work)
-        raise no_text(source, read_counts)
+        raise no_text(groups[0].source if parts else source, read_counts)
     for abandoned in work.glob("merge-*"):
         shutil.rmtree(abandoned)
     scratch = Path(tempfile.mkdtemp(prefix="merge-", dir=work))
     try:
         with new_directory(out, scratch) as staging:
-            manifest = merge(parts, read_counts, staging, scratch)
+            manifest = merge(given, parts, read_counts, staging, scratch)
             lock.require_held()
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     shutil.rmtree(work, ignore_errors=True)  # a late task may be doing the same
-    return Prepared(manifest, read_counts.faults)
+    return Prepared(manifest, read_counts)

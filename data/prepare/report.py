@@ -7,10 +7,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ...common.console import warn
+from ...common.console import counted, warn
+from ..manifest import Overlap
+from ..tokenizer.lost_text import LostText
+from .held_out import MAX_OVERLAP
 from .job import OnProgress, Prepared, Workers, is_finished
 
-HIGH_UNKNOWN_FRACTION = 0.01
 LOG_SECONDS = 30
 
 
@@ -40,6 +42,8 @@ def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None
         print(f"{out} is already a finished corpus, and is left as it is." if is_finished(out) else waiting)
         return
     manifest, dropped = prepared.manifest, prepared.manifest.dropped
+    for line in prepared.read_counts.describe_units():
+        print(line)
     print(
         f"Read {manifest.documents + dropped.empty + dropped.duplicate + dropped.skipped:,} documents: "
         f"{manifest.documents:,} kept, {dropped.empty:,} empty, {dropped.duplicate:,} duplicate, "
@@ -48,10 +52,18 @@ def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None
         f"{manifest.count_documents('held_out'):,} documents ({manifest.count_tokens('held_out'):,} tokens) "
         "are held out."
     )
-    for fault in prepared.faults:
+    if overlap := manifest.held_out_overlap:
+        print(_describe_overlap(overlap))
+    print(f"The tokenizer lost {(manifest.lost_text or LostText()).describe()}.")
+    for fault in prepared.read_counts.faults:
         warn(f"Skipped {fault}")
-    if (unknown := manifest.unknown_tokens / manifest.tokens) > HIGH_UNKNOWN_FRACTION:
-        warn(
-            f"{unknown:.1%} of the tokens are unknown to this tokenizer, such as "
-            f"{', '.join(map(repr, manifest.unknown_examples))}. Train one on this text, or a larger one."
-        )
+
+
+def _describe_overlap(overlap: Overlap) -> str:
+    found = f"By n-grams, {overlap.before:.1%} of the held-out text also occurs in training."
+    if overlap.dropped:
+        dropped = counted(overlap.dropped, "document")
+        return f"{found} It is {overlap.after:.1%} after dropping {dropped} that mostly did from the held-out set."
+    if overlap.after > MAX_OVERLAP:
+        return f"{found} No document was found that mostly does not, so the held-out loss will be too optimistic."
+    return found

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import count
-from pathlib import Path
+from os import fspath
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...common.errors import UserError
-from .records import Record, Request
+from .records import FilePath, Record, Request
 
 HUB_PREFIX = "hf:"
 _BATCH_ROWS = 256
 
 
-def read_arrow(path: Path, request: Request, parquet: bool) -> Iterator[Record]:
+def read_arrow(path: FilePath, request: Request, parquet: bool) -> Iterator[Record]:
     try:
-        with pa.OSFile(str(path)) as raw:  # the pages of a mapped file would count as this process's memory
+        with pa.OSFile(fspath(path)) as raw:  # the pages of a mapped file would count as this process's memory
             if parquet:
                 file = pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
                 batches = file.iter_batches(_BATCH_ROWS, columns=request.columns(file.schema_arrow.names, path))

@@ -1,37 +1,42 @@
-"""Resolve the files, folders, patterns and data sets that the user names, and batch them into groups of work."""
+"""Resolve the files, folders, patterns, URLs and data sets that the user names, and batch them into groups."""
 
 import glob
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, get_args
 
+from ...common.console import counted, warn
 from ...common.errors import UserError, suggestion
 from ...common.files import local_path
 from ..settings import Format, Source
-from .arrow import HUB_PREFIX, open_data_set, read_arrow
-from .json_files import read_json
-from .records import COMPRESSIONS, Record, Request, format_suffix, read_lines
-from .tables import read_table
+from .arrow import HUB_PREFIX, open_data_set
+from .formats import format_of
+from .remote import RemoteFile, is_remote, list_remote
+from .splits import other_splits
 
 if TYPE_CHECKING:
     from datasets import IterableDataset
 
 GROUP_BYTES = 32 * 2**20
-FORMATS: dict[str, Format] = {
-    **dict.fromkeys((".txt", ".text", ".md"), "text"),
-    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
-    **dict.fromkeys((".arrow", ".feather"), "arrow"),
-    **{".json": "json", ".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"},
-}
+MANY_FILES = 20
+NAMES_SHOWN = 10
 # Names that sit next to the data in a downloaded or exported folder.
-_NOT_DATA = {"readme", "license", "licence", "_success", "dataset_info", "dataset_infos", "__macosx"}
+_NOT_DATA = {"readme", "license", "licence", "_success", "dataset_info", "dataset_infos", "__macosx", "node_modules"}
+
+Peers = Literal["none", "few", "many"]
+Location = Path | RemoteFile
+AnyLocation = TypeVar("AnyLocation", bound=Location)
 
 
 class File(NamedTuple):
-    path: Path
+    path: Location
     format: Format
     size: int
     version: str  # changes when the file does
+    peers: Peers = "none"  # how many other inputs there are, which hints at whether a file is one document
+    among_code: bool = False  # in a source tree, a JSON file or a table need not hold text
 
 
 class HubShard(NamedTuple):
@@ -50,17 +55,13 @@ def find_inputs(source: Source) -> list[Input]:
     for name in map(str, source.inputs):
         for found in _hub_shards(name, source.split) if name.startswith(HUB_PREFIX) else _files(name, source):
             inputs.setdefault(found.version, found)
-    return list(inputs.values())
+    peers: Peers = "many" if len(inputs) >= MANY_FILES else "few" if len(inputs) > 1 else "none"
+    return [found._replace(peers=peers) if isinstance(found, File) else found for found in inputs.values()]
 
 
-def read_records(path: Path, kind: Format, request: Request) -> Iterator[Record]:
-    if kind in ("json", "jsonl"):
-        return read_json(path, request)
-    if kind in ("csv", "tsv"):
-        return read_table(path, request)
-    if kind in ("parquet", "arrow"):
-        return read_arrow(path, request, parquet=kind == "parquet")
-    return (Record(f"line {number}", line) for number, line in read_lines(path, request.encoding))
+def identity(found: Input) -> str:
+    """Return a string that changes when the input's documents may have."""
+    return found.version if isinstance(found, HubShard) else repr((found.version, found.peers, found.among_code))
 
 
 def grouped(inputs: list[Input]) -> list[list[Input]]:
@@ -77,32 +78,76 @@ def grouped(inputs: list[Input]) -> list[list[Input]]:
 
 
 def _files(name: str, source: Source) -> Iterator[File]:
+    if is_remote(name):
+        found = list_remote(name)
+        if isinstance(found, RemoteFile):
+            yield _file(found, source)
+        elif "*" in name:
+            yield from (_file(file, source) for file in _of_known_format(found, source))
+        else:
+            folder = str(RemoteFile(name)).rstrip("/")
+            yield from _folder(folder, {str(file)[len(folder) + 1 :]: file for file in found}, source)
+        return
     path = local_path(name).expanduser()
     paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not paths:
         hub = f" A data set on the Hub is named {HUB_PREFIX}{name}." if len(path.parts) == 2 and not path.suffix else ""
         raise UserError(f"{name} does not exist.{suggestion(name, map(str, path.parent.glob('*'))) or hub}")
-    for found in paths:
-        yield from _files_at(found, source)
+    for match in paths if path.exists() else _of_known_format(paths, source):
+        if match.is_dir():
+            files = {str(file.relative_to(match)): file for file in _walk(match, source.split)}
+            yield from _folder(str(match), files, source)
+        else:
+            yield _file(match, source)
 
 
-def _files_at(path: Path, source: Source) -> Iterator[File]:
-    if not path.is_dir():
-        yield _file(path, source.format or FORMATS.get(format_suffix(path)))
-    elif (path / "dataset_dict.json").exists() or all((path / n).exists() for n in ("state.json", "dataset_info.json")):
-        yield from (_file(shard, "arrow") for shard in _saved_shards(path, source.split))
-    else:
-        for entry in sorted(path.iterdir()):
-            if not entry.name.startswith(".") and entry.stem.lower() not in _NOT_DATA:
-                yield from _files_at(entry, source)
+def _walk(folder: Path, split: str) -> Iterator[Path]:
+    is_saved_split = (folder / "state.json").exists() and (folder / "dataset_info.json").exists()
+    if is_saved_split or (folder / "dataset_dict.json").exists():
+        yield from _saved_shards(folder, split)
+        return
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith("."):
+            yield from _walk(entry, split) if entry.is_dir() else [entry]
 
 
-def _file(path: Path, kind: Format | None) -> File:
-    if kind is None:
+def _folder(folder: str, files: Mapping[str, Location], source: Source) -> Iterator[File]:
+    """Choose the data among a folder's files, which are keyed by their names relative to it."""
+    files = {name: file for name, file in files.items() if "/." not in f"/{name}"}
+    extras = {name for name in files if _NOT_DATA & {PurePosixPath(part).stem.lower() for part in name.split("/")}}
+    _say_left_out([files[name] for name in sorted(extras)], "that only come with the data")
+    known = set(_of_known_format([file for name, file in files.items() if name not in extras], source))
+    names = [name for name, file in files.items() if file in known]
+    data = [name for name in names if (source.format or format_of(files[name].name)) != "code"]
+    others = other_splits(data, source.split, folder)
+    left_out = [files[name] for name in sorted(others)]
+    _say_left_out(left_out, f"outside the split {source.split}", "Name such a file to read it.")
+    among_code = 2 * len(data) <= len(names)
+    return (_file(files[name], source)._replace(among_code=among_code) for name in names if name not in others)
+
+
+def _of_known_format(paths: list[AnyLocation], source: Source) -> list[AnyLocation]:
+    unknown = [path for path in paths if not (source.format or format_of(path.name))]
+    unknown = [path for path in unknown if not (isinstance(path, Path) and path.is_dir())]
+    _say_left_out(unknown, "of no known kind", "--format reads every file as one kind.")
+    return list(filterfalse(set(unknown).__contains__, paths))
+
+
+def _say_left_out(paths: Sequence[Location], which: str, advice: str = "") -> None:
+    if paths:
+        more = f" and {len(paths) - NAMES_SHOWN:,} more" * (len(paths) > NAMES_SHOWN)
+        names = ", ".join(map(str, paths[:NAMES_SHOWN]))
+        warn(f"Skipped {counted(len(paths), 'file')} {which}: {names}{more}. {advice}".strip())
+
+
+def _file(path: Location, source: Source) -> File:
+    if (kind := source.format or format_of(path.name)) is None:
         raise UserError(
-            f"Cannot tell the format of {path} from its name. Inputs end in {', '.join(FORMATS)}, optionally "
-            f"followed by {', '.join(COMPRESSIONS)}. Give --format, or name only the data files, as in 'folder/*.txt'."
+            f"Cannot tell the format of {path} from its name. Give it a suffix such as .txt, .jsonl, .csv or .py, "
+            f"or give one of these as --format: {', '.join(get_args(Format))}."
         )
+    if isinstance(path, RemoteFile):
+        return File(path, kind, GROUP_BYTES if path.size is None else path.size, path.version)
     if not path.is_file():
         raise UserError(f"{path} is not a regular file. Save its content to a file first.")
     status = path.stat()
@@ -120,7 +165,7 @@ def _saved_shards(folder: Path, split: str) -> list[Path]:
         if split not in saved:
             raise UserError(f"{folder} has no split {split}. Choose one of {list(saved)} with --split.")
         saved = saved[split]
-    return [Path(file["filename"]) for file in saved.cache_files]
+    return [folder / os.path.relpath(file["filename"], folder) for file in saved.cache_files]
 
 
 def _hub_shards(name: str, split: str) -> Iterator[HubShard]:

@@ -4,32 +4,42 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from ...common.errors import UserError
-from .records import MAX_LINE_CHARACTERS, MAX_WHOLE_FILE, Fault, Lines, Record, Request, fault_in, open_text, read_lines
+from .records import (
+    CHUNK_BYTES,
+    MAX_LINE_CHARACTERS,
+    MAX_WHOLE_FILE,
+    Fault,
+    FilePath,
+    Lines,
+    Record,
+    Request,
+    fault_in,
+    read_lines,
+    read_text,
+    take_text,
+)
 
-_READ_CHARACTERS = 2**20
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
-def read_json(path: Path, request: Request) -> Iterator[Record]:
+def read_json(path: FilePath, request: Request) -> Iterator[Record]:
     """Detect the layout from the content, because .json and .jsonl are both used for either layout."""
-    with open_text(path, request.encoding) as file:
-        head = file.read(_READ_CHARACTERS)
-        if head.lstrip().startswith("["):
-            items = _array_items(head, file, path, request.encoding)
-        elif head.lstrip().startswith("{") and _is_one_object(path, request.encoding):
-            items = _object_items(head + file.read(MAX_WHOLE_FILE), path, request)
-        else:
-            yield from (Record(f"line {number}", _parse(line)) for number, line in _nonblank(path, request.encoding))
-            return
-        yield from (Record(f"record {number}", item) for number, item in enumerate(items, start=1))
+    chunks = read_text(path, request.encoding)
+    head = take_text(chunks, CHUNK_BYTES)
+    if head.lstrip().startswith("["):
+        items = _array_items(head, chunks, path, request.encoding)
+    elif head.lstrip().startswith("{") and _is_one_object(path, request.encoding):
+        items = _object_items(head + take_text(chunks, MAX_WHOLE_FILE), path, request)
+    else:
+        return (Record(f"line {number}", _parse(line)) for number, line in _nonblank(path, request.encoding))
+    return (Record(f"record {number}", item) for number, item in enumerate(items, start=1))
 
 
-def _nonblank(path: Path, encoding: str) -> Lines:
+def _nonblank(path: FilePath, encoding: str) -> Lines:
     return ((number, line) for number, line in read_lines(path, encoding) if isinstance(line, Fault) or line.strip())
 
 
@@ -45,7 +55,7 @@ def _explain(error: Exception) -> str:
     return f"not valid JSON ({detail})."
 
 
-def _is_one_object(path: Path, encoding: str) -> bool:
+def _is_one_object(path: FilePath, encoding: str) -> bool:
     """Distinguish one JSON object from JSON Lines, whose first two lines are records (although one may be broken)."""
     lines = [line for _, line in islice(_nonblank(path, encoding), 2)]
     records = [isinstance(_parse(line), dict) for line in lines]
@@ -53,7 +63,7 @@ def _is_one_object(path: Path, encoding: str) -> bool:
     return records in ([True], [False, False]) or (not records[0] and continues)
 
 
-def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
+def _object_items(text: str, path: FilePath, request: Request) -> Iterable[Any]:
     """Yield the records of an object: a pandas table by columns, a wrapper around a list of records, or one record."""
     if len(text) > MAX_WHOLE_FILE:
         raise UserError(f"{path} is one JSON object of over 1 GiB. Save it as JSON Lines.")
@@ -74,15 +84,17 @@ def _object_items(text: str, path: Path, request: Request) -> Iterable[Any]:
     return lists[0] if len(lists) == 1 and (request.only_column or "answers" not in whole) else [whole]
 
 
-def _array_items(text: str, file: TextIO, path: Path, encoding: str) -> Iterable[Any]:
+def _array_items(text: str, chunks: Iterator[str], path: FilePath, encoding: str) -> Iterable[Any]:
     """Stream the items of an array, with about one in memory at a time. `text` is the start of the file."""
     at, line = text.index("[") + 1, 1  # `line` is the line number at which `text` starts
     while not text.startswith("]", at := _BETWEEN_ITEMS.match(text, at).end()):  # type: ignore[union-attr]
         try:
             item, end = _DECODER.raw_decode(text, at)
         except (RecursionError, ValueError) as error:
-            more = file.read(max(_READ_CHARACTERS, len(text) - at))
+            more = take_text(chunks, max(1, len(text) - at))
             if not more or len(text) - at > MAX_LINE_CHARACTERS:
+                if fault := fault_in(text, encoding):
+                    raise UserError(f"{path} is {fault.problem}") from error
                 line += text.count("\n", 0, getattr(error, "pos", at))
                 problem = "broken JSON, or an item that is too long." if more else _explain(error)
                 raise UserError(f"{path}, line {line}: {problem} Fix it: an error ends the array.") from error
@@ -90,5 +102,5 @@ def _array_items(text: str, file: TextIO, path: Path, encoding: str) -> Iterable
         else:
             yield fault_in(text[at:end], encoding) or item
             at = end
-    if (text[at + 1 :] + file.read(_READ_CHARACTERS)).strip():
+    if (text[at + 1 :] + take_text(chunks, CHUNK_BYTES)).strip():
         raise UserError(f"In {path}, more text follows the array. Save one array, or one object on each line.")

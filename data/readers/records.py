@@ -8,12 +8,14 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from itertools import chain
+from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import webencodings
 
 from ...common.errors import UserError
 
@@ -21,6 +23,9 @@ MAX_DOCUMENT_CHARACTERS = 10_000_000
 MAX_LINE_CHARACTERS = 6 * MAX_DOCUMENT_CHARACTERS  # JSON may spell a character as \uXXXX
 MAX_WHOLE_FILE = 2**30  # in bytes or characters, for files that must be read into memory at once
 TOO_LONG = f"a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. Split it into several."
+CHUNK_BYTES = 2**18
+
+FilePath = PathLike[str]  # its str() names the file in messages, and is the URL for a downloaded copy
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UTF_16 = re.compile("\x00[^\x00]\x00[^\x00]\x00")
@@ -64,33 +69,58 @@ class Request(NamedTuple):
 Lines = Iterator[tuple[int, str | Fault]]  # each line comes with its line number
 
 
-def format_suffix(path: Path) -> str:
+def format_suffix(path: str | FilePath) -> str:
     """Return the file's suffix, ignoring any compression suffix: a.csv.gz gives .csv."""
+    path = Path(path)
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Open a text file, compressed or not. Undecodable bytes become surrogates, so that `fault_in` can locate them."""
-    encoding = codec_name(encoding)
-    opener = COMPRESSIONS.get(path.suffix.lower())
-    raw = opener(path) if opener else path.open("rb")
+def read_text(path: FilePath, encoding: str) -> Iterator[str]:
+    """Yield the text of a file, compressed or not, in chunks. A byte-order mark wins over `encoding`.
+
+    Undecodable bytes become surrogates, so that `fault_in` can locate them.
+    """
+    encoding, suffix = codec_name(encoding), Path(path).suffix.lower()
+    stated = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
     try:
-        with io.TextIOWrapper(raw, "utf-8-sig" if encoding == "utf-8" else encoding, "surrogateescape") as file:
-            yield file
+        with COMPRESSIONS[suffix](Path(path)) if suffix in COMPRESSIONS else Path(path).open("rb") as file:
+            blocks = iter(partial(file.read, CHUNK_BYTES), b"")
+            if encoding.startswith("utf-32"):  # its byte-order mark begins like that of UTF-16
+                chunks = codecs.iterdecode(blocks, encoding, "surrogateescape")
+            else:
+                chunks, _ = webencodings.iter_decode(blocks, stated, "surrogateescape")
+            yield from filter(None, map(newlines.decode, chunks))
+            yield from filter(None, [newlines.decode("", final=True)])
     except UnicodeError as error:
         raise UserError(f"{path} is {_not_decoded(encoding)}") from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        kind = f"a whole {path.suffix} file" if opener else "readable"
+        kind = f"a whole {suffix} file" if suffix in COMPRESSIONS else "readable"
         raise UserError(f"{path} is not {kind} ({error}). Copy or compress it again.") from error
 
 
-def read_lines(path: Path, encoding: str) -> Lines:
-    with open_text(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
-            yield number, (fault_in(line, encoding) or line) if len(line) < MAX_LINE_CHARACTERS else Fault(TOO_LONG)
-            while len(line) == MAX_LINE_CHARACTERS and not line.endswith("\n"):
-                line = file.readline(MAX_LINE_CHARACTERS)
+def take_text(chunks: Iterator[str], characters: int) -> str:
+    """Join the next chunks, until they have at least that many characters."""
+    taken, size = [], 0
+    while size < characters and (chunk := next(chunks, "")):
+        taken.append(chunk)
+        size += len(chunk)
+    return "".join(taken)
+
+
+def read_lines(path: FilePath, encoding: str) -> Lines:
+    pieces: list[str] = []  # a line may span several chunks
+    number, size = 1, 0
+    for piece in chain(chain.from_iterable(map(io.StringIO, read_text(path, encoding))), [""]):
+        if size < MAX_LINE_CHARACTERS:
+            pieces.append(piece)
+            if (size := size + len(piece)) >= MAX_LINE_CHARACTERS:
+                pieces = []
+                yield number, Fault(TOO_LONG)
+        if not piece or piece[-1] == "\n":
+            if line := "".join(pieces):
+                yield number, fault_in(line, encoding) or line
+            pieces, number, size = [], number + 1, 0
 
 
 @cache
@@ -104,7 +134,7 @@ def codec_name(name: str) -> str:
 
 
 def fault_in(text: str, encoding: str) -> Fault | None:
-    if (not text.isascii() and _SURROGATE.search(text)) or ("\0" in text and _UTF_16.search(text)):
+    if _has_surrogates(text) or ("\0" in text and _UTF_16.search(text)):
         return Fault(_not_decoded(encoding))
     return None
 
@@ -118,4 +148,11 @@ def _not_decoded(encoding: str) -> str:
 
 def without_surrogates(text: str) -> str:
     """Replace lone surrogates, which tokenizers reject. Truncated web text often ends in half an emoji."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return _SURROGATE.sub("\ufffd", text) if _has_surrogates(text) else text
+
+
+def _has_surrogates(text: str) -> bool:
+    try:
+        return not text.isascii() and not text.encode("utf-32")  # several times faster than a search
+    except UnicodeEncodeError:
+        return True

@@ -14,7 +14,10 @@ SAMPLE_DOCUMENTS = 2_000_000
 
 
 def sample_documents(source: Source, characters: int) -> list[str]:
-    """Keep the documents with the highest hashes, so that the sample does not depend on their order."""
+    """Keep the documents with the highest hashes, so that the sample does not depend on their order.
+
+    They are returned in the order of their hashes, so that any start of the list is a uniform sample too.
+    """
     heap: list[tuple[int, str]] = []
     size, read_counts = 0, ReadCounts()
     for text in _some_documents(source, read_counts):
@@ -22,9 +25,11 @@ def sample_documents(source: Source, characters: int) -> list[str]:
         size += len(text)
         while size > characters or len(heap) > SAMPLE_DOCUMENTS:
             size -= len(heapq.heappop(heap)[1])
+    for line in read_counts.describe_units():
+        warn(line)
     if read_counts.skipped:
         warn(f"Skipped {read_counts.skipped:,} documents, such as {read_counts.faults[0]}")
-    return [text for _, text in heap]
+    return [text for _, text in sorted(heap)]
 
 
 def _some_documents(source: Source, read_counts: ReadCounts) -> Iterator[str]:

@@ -2,14 +2,23 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
-from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import UserError
-from .records import BLANK_ROW, MAX_DOCUMENT_CHARACTERS, Fault, Lines, Record, Request, format_suffix, read_lines
+from .records import (
+    BLANK_ROW,
+    MAX_DOCUMENT_CHARACTERS,
+    Fault,
+    FilePath,
+    Lines,
+    Record,
+    Request,
+    format_suffix,
+    read_lines,
+)
 
 HEADER_WITHIN_LINES = 20
 SEPARATORS = ",;\t|"
@@ -23,23 +32,25 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def read_table(path: Path, request: Request) -> Iterator[Record]:
+def read_table(path: FilePath, request: Request) -> Iterator[Record]:
+    return table_records(read_lines(path, request.encoding), path, request, SEPARATORS)
+
+
+def table_records(lines: Lines, path: FilePath, request: Request, separators: Sequence[str]) -> Iterator[Record]:
     """Yield a record per row. An empty row, or a header repeated where files were concatenated, is a BLANK_ROW."""
-    csv.field_size_limit(MAX_DOCUMENT_CHARACTERS + 1)
-    lines = read_lines(path, request.encoding)
     top = list(islice(lines, HEADER_WITHIN_LINES))
-    filled = {number: line for number, line in top if isinstance(line, str) and line.strip(f"{SEPARATORS} \n")}
-    header = _find_header(filled, request)
-    for number, line in top[: header.line] if header else top:
-        if isinstance(line, Fault):
+    filled, header = _filled(top), find_header(top, request, separators)
+    for number, line in top:
+        if isinstance(line, Fault) and (not header or number < header.line):
             raise UserError(f"{path}, line {number}: {line.problem}")
     if not filled and len(top) < HEADER_WITHIN_LINES:
         return
-    last, separator, names = header or _without_header(path, filled, request)
+    last, separator, names = header or _without_header(path, filled, request, separators)
     wanted = request.columns(names, f"{path}, line {last}")
     if repeated := [name for name in wanted if request.is_name(name) and names.count(name) > 1]:
         raise UserError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
-    for number, cells in _split_rows(chain(top[last:], lines), separator, len(names)):
+    below = [(number, line) for number, line in top if number > last]
+    for number, cells in _split_rows(chain(below, lines), separator, len(names)):
         if isinstance(cells, Fault):
             yield Record(f"line {number}", cells)
         elif _named(cells) == names or not "".join(cells).strip():
@@ -51,10 +62,23 @@ def read_table(path: Path, request: Request) -> Iterator[Record]:
             yield Record(f"line {number}", dict(zip(names, cells + [""] * len(names), strict=False)))
 
 
-def _find_header(lines: dict[int, str], request: Request) -> Header | None:
+def is_saved_sheet(path: FilePath, request: Request) -> bool:
+    """Check whether a .txt file is a table with a header, as a spreadsheet that is saved as "Unicode text" is."""
+    top = list(islice(read_lines(path, request.encoding), HEADER_WITHIN_LINES))
+    header = find_header(top, request, "\t")
+    rows = [line for number, line in _filled(top).items() if header and number >= header.line]
+    return bool(header and len(header.names) > 1 and 2 * sum("\t" in row for row in rows) > max(2, len(rows)))
+
+
+def _filled(top: Sequence[tuple[int, str | Fault]]) -> dict[int, str]:
+    return {number: line for number, line in top if isinstance(line, str) and line.strip(f"{SEPARATORS} \n")}
+
+
+def find_header(top: Sequence[tuple[int, str | Fault]], request: Request, separators: Sequence[str]) -> Header | None:
     """Find the first line with the most known column names. A title may precede the header, but a full row may not."""
-    candidates = []
-    for separator in (NO_SEPARATOR, *SEPARATORS):
+    csv.field_size_limit(MAX_DOCUMENT_CHARACTERS + 1)
+    lines, candidates = _filled(top[:HEADER_WITHIN_LINES]), []
+    for separator in (NO_SEPARATOR, *separators) if separators[1:] else separators:
         rows = [_cells(line, separator) for line in lines.values()]
         for index, (number, names) in enumerate(zip(lines, rows, strict=True)):
             known, filled = [at for at, name in enumerate(names) if request.is_name(name)], sum(map(bool, names))
@@ -68,9 +92,9 @@ def _find_header(lines: dict[int, str], request: Request) -> Header | None:
     return min(candidates, key=itemgetter(0))[1] if candidates else None
 
 
-def _without_header(path: Path, lines: dict[int, str], request: Request) -> Header:
+def _without_header(path: FilePath, lines: dict[int, str], request: Request, separators: Sequence[str]) -> Header:
     """Name the columns of a headerless table by number, or by their usual names if the file is CoLA."""
-    likeliest = max(SEPARATORS, key=lambda one: sum(len(_cells(line, one)) > 1 for line in lines.values()))
+    likeliest = max(separators, key=lambda one: sum(len(_cells(line, one)) > 1 for line in lines.values()))
     separator = "\t" if format_suffix(path) == ".tsv" else likeliest
     rows = [_cells(line, separator) for line in lines.values()] or [[]]
     if request.only_column or not lines:

@@ -116,6 +116,23 @@ def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
     return backend
 
 
+def document_backend(tokenizer: PreTrainedTokenizerFast, whole_markers: bool = True) -> Tokenizer:
+    """Return a backend for users' text, in which "[MASK]" or "[SEP]" is ordinary text.
+
+    With `whole_markers`, a special token that has no such role, such as the entity marker [E1], is one token.
+    """
+    parts, roles = json.loads(plain_backend(tokenizer).to_str()), set(map(str, tokenizer.special_tokens_map.values()))
+    for token in parts["added_tokens"]:
+        token["special"] &= token["content"] in roles or not whole_markers
+    if parts["model"]["type"] == "Unigram":  # it would find "<mask>" among its own pieces, but none with a space
+        own = roles & {piece for piece, _ in parts["model"]["vocab"]}
+        parts["model"]["vocab"] = [[" " * (piece in own) + piece, score] for piece, score in parts["model"]["vocab"]]
+        parts["added_tokens"] = [token for token in parts["added_tokens"] if token["content"] not in own]
+    backend: Tokenizer = Tokenizer.from_str(json.dumps(parts))
+    backend.encode_special_tokens = True
+    return backend
+
+
 def cleaning_of(tokenizer: PreTrainedTokenizerFast) -> Cleaning:
     return Cleaning.model_validate(tokenizer.init_kwargs.get(_CLEANING_KEY, {}))
 

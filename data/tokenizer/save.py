@@ -37,7 +37,10 @@ def edited_json(path: Path) -> Iterator[dict[str, Any]]:
 def _backend_options(backend: Tokenizer) -> dict[str, Any]:
     """State the options for which a tokenizer class would otherwise depart from what tokenizer.json says."""
     options: dict[str, Any] = {}
-    if isinstance(normalizer := backend.normalizer, normalizers.BertNormalizer):
+    normalizer = backend.normalizer
+    if isinstance(normalizer, normalizers.Sequence) and isinstance(backend.model, models.WordPiece) and len(normalizer):
+        normalizer = normalizer[len(normalizer) - 1]  # for programs that name the class BertTokenizer themselves
+    if isinstance(normalizer, normalizers.BertNormalizer):
         options["do_lower_case"], options["strip_accents"] = normalizer.lowercase, normalizer.strip_accents
         options["tokenize_chinese_chars"] = normalizer.handle_chinese_chars
     if hasattr(backend.pre_tokenizer, "add_prefix_space"):

@@ -1,67 +1,74 @@
-"""Train a WordPiece vocabulary. The same text always gives the same vocabulary."""
+"""Train a WordPiece vocabulary, as BERT has. It ignores white space, and loses words that it cannot spell."""
 
 import string
-from pathlib import Path
+import unicodedata
+from functools import partial
 
 import numpy as np
-from tokenizers import Tokenizer, trainers
-from transformers import BertTokenizer
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from ...common.errors import UserError
-from ...common.files import new_directory
-from ..readers.sample import sample_documents
-from ..settings import Source
-from .cleaning import NO_CLEANING, Cleaning
-from .load import record_cleaning
-from .save import save_tokenizer
+from ..settings import TokenizerOptions
+from .characters import character_counts
 
-SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-MIN_VOCAB_SIZE, MAX_VOCAB_SIZE = 256, 1_000_000
-SAMPLE_CHARACTERS = 200_000_000
+UNKNOWN = "[UNK]"
+SPECIAL_TOKENS = ["[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]"]
 CHARACTER_COVERAGE = 0.99995
 MAX_ALPHABET_FRACTION = 0.8
+MAX_WORD_CHARACTERS = 100
+# BERT's own cleaning also removes the zero-width joiners, which are part of Persian and Indic spelling.
+CONTROL_CHARACTERS = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}&&[^\t\n\r\x{200C}\x{200D}]]"
 
-_ASCII = string.ascii_letters + string.digits + string.punctuation
+_ALWAYS = string.ascii_letters + string.digits + string.punctuation + "\u200c\u200d"
 
 
-def train_wordpiece(
-    source: Source, out: Path, vocab_size: int, lowercase: bool = False, cleaning: Cleaning = NO_CLEANING
-) -> int:
-    """Write a `transformers` tokenizer folder. Return the vocabulary size, which is smaller if there is little text."""
-    if not MIN_VOCAB_SIZE <= vocab_size <= MAX_VOCAB_SIZE:
-        raise UserError(f"--vocab-size must be between {MIN_VOCAB_SIZE} and {MAX_VOCAB_SIZE:,}.")
-    with new_directory(out) as staging:
-        sample = list(map(cleaning, sample_documents(source, SAMPLE_CHARACTERS)))
-        # BertTokenizer rebuilds its normaliser on every load, so train with the normaliser that it builds.
-        backend = BertTokenizer(do_lower_case=lowercase).backend_tokenizer
-        alphabet = _alphabet(sample, backend, int(vocab_size * MAX_ALPHABET_FRACTION))
-        characters = [piece for piece in alphabet if len(piece) == 1]
-        trainer = trainers.WordPieceTrainer(
-            vocab_size=vocab_size,
-            min_frequency=2,
-            # The trainer breaks ties by id, and numbers "##x" pieces in hash order unless they are listed here.
-            special_tokens=SPECIAL_TOKENS + sorted(alphabet),
-            initial_alphabet=characters,
-            limit_alphabet=len(characters),
-            show_progress=False,
-        )
-        backend.train_from_iterator(sample, trainer)
-        vocab = backend.get_vocab(with_added_tokens=False)
-        tokenizer = BertTokenizer(vocab=vocab, do_lower_case=lowercase)
-        record_cleaning(tokenizer, cleaning)
-        save_tokenizer(tokenizer, staging)
-    return len(vocab)
+def alphabet_only(sample: list[str], options: TokenizerOptions) -> Tokenizer:
+    """Return a tokenizer of one-character pieces. It loses the same text as the trained one will."""
+    alphabet = _alphabet(sample, _tokenizer({}, options), int(options.vocab_size * MAX_ALPHABET_FRACTION))
+    return _tokenizer({piece: index for index, piece in enumerate(SPECIAL_TOKENS + sorted(alphabet))}, options)
+
+
+def train_wordpiece(sample: list[str], alphabet: Tokenizer, options: TokenizerOptions) -> Tokenizer:
+    pieces = sorted(ids := alphabet.get_vocab(), key=ids.__getitem__)
+    characters = [piece for piece in pieces if len(piece) == 1]
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=options.vocab_size,
+        min_frequency=2,
+        # The trainer breaks ties by id, and numbers "##x" pieces in hash order unless they are listed here.
+        special_tokens=pieces,
+        initial_alphabet=characters,
+        limit_alphabet=len(characters),
+        show_progress=False,
+    )
+    learner = _tokenizer({}, options)
+    # A word that is too long will be unknown anyway, and the trainer's time is quadratic in its length.
+    too_long = pre_tokenizers.Split(Regex(f".{{{MAX_WORD_CHARACTERS + 1},}}"), "removed")
+    learner.pre_tokenizer = pre_tokenizers.Sequence([learner.pre_tokenizer, too_long])
+    learner.train_from_iterator(sample, trainer)
+    return _tokenizer(learner.get_vocab(with_added_tokens=False), options)
+
+
+def _tokenizer(vocab: dict[str, int], options: TokenizerOptions) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(vocab, unk_token=UNKNOWN, max_input_chars_per_word=MAX_WORD_CHARACTERS))
+    tokenizer.normalizer = normalizers.Sequence(
+        [
+            normalizers.Replace(Regex(CONTROL_CHARACTERS), ""),
+            normalizers.NFC(),
+            normalizers.BertNormalizer(
+                clean_text=False, strip_accents=options.strip_accents, lowercase=options.lowercase
+            ),
+        ]
+    )
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+    return tokenizer
 
 
 def _alphabet(sample: list[str], backend: Tokenizer, limit: int) -> list[str]:
     """List the one-character pieces: ASCII first, then the sample's characters from most to least frequent."""
-    counts = np.zeros(0x110000, dtype=np.int64)
-    for text in sample:
-        np.add.at(counts, np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32), 1)
+    counts = character_counts(map(partial(unicodedata.normalize, "NFC"), sample))
     ranked = np.argsort(-counts, kind="stable")
     needed = np.searchsorted(np.cumsum(counts[ranked]), CHARACTER_COVERAGE * counts.sum()) + 1
     pieces: dict[str, None] = {}
-    for written in [*_ASCII, *map(chr, ranked[:needed])]:
+    for written in [*_ALWAYS, *map(chr, ranked[:needed])]:
         if len(pieces) >= limit:
             break
         for character in backend.normalizer.normalize_str(written).strip():

@@ -28,7 +28,8 @@ def _default_overrides(spec: Spec) -> dict[str, object]:
     method = spec.method.model_dump() if spec.method.is_peft else {"name": "lora"}
     window = {"window.length": max(16, spec.window), "window.overlap": spec.overlap}
     # The held-out set decides on the release, so it must not also choose the epoch.
-    return {**{f"method.{name}": value for name, value in method.items()}, **window, "train.keep": "last"}
+    fixed = {"train.keep": "last", "data.max_lost": 1}  # the served model's tokenizer is a given
+    return {f"method.{name}": value for name, value in method.items()} | window | fixed
 
 
 def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:

@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ...common.errors import UserError
-from ...data.readers.documents import TEXT_COLUMNS
 from ...data.readers.records import Record
+from ...data.readers.text_fields import TEXT_COLUMNS
 from ..kinds import KIND_NAMES, get_kind
 from ..settings import FileSettings
 

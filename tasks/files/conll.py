@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
-from pathlib import Path
 
 from ...common.errors import UserError
-from ...data.readers.records import Record, read_lines
+from ...data.readers.records import FilePath, Record, format_suffix, read_lines
 from ..examples import OUTSIDE, marks_entities
 
 _SNIFFED_LINES = 200
 _CONLL_HEADER = re.compile(r"(\w+\s+)?(words?|tokens?)\s+(tags?|labels?|ner|ner_tags?)\s*", re.IGNORECASE)
 
 
-def looks_like_conll(path: Path, encoding: str) -> bool:
+def looks_like_conll(path: FilePath, encoding: str) -> bool:
     """Return whether the file has entity tags, or blocks of lines that each hold a word and a tag."""
     lines = islice(read_lines(path, encoding), _SNIFFED_LINES)
     top = [_fields(line) for _, line in lines if isinstance(line, str) and not _is_comment(line)]
@@ -25,9 +24,9 @@ def looks_like_conll(path: Path, encoding: str) -> bool:
     return all(len(row) > 1 for row in rows) and (has_entity_tags or (in_blocks and not has_phrases))
 
 
-def read_conll(path: Path, lines: Iterable[tuple[int, str]], labelled: bool) -> Iterator[Record]:
+def read_conll(path: FilePath, lines: Iterable[tuple[int, str]], labelled: bool) -> Iterator[Record]:
     """Yield a record for each sentence. A line starts with the word, or its number and the word. The tag is last."""
-    if path.suffix.lower() == ".conllu":
+    if format_suffix(path) == ".conllu":
         raise UserError(f"{path} has several columns of tags. Keep the words and one of them: cut -f2,4 FILE >x.conll")
     sentences: list[list[tuple[int, list[str]]]] = [[]]
     for number, line in lines:

@@ -7,8 +7,10 @@ from typing import Any
 from ...common.errors import UserError, suggestion
 from ...common.files import local_path
 from ...data.readers.arrow import HUB_PREFIX, arrow_records, open_data_set
-from ...data.readers.inputs import FORMATS, read_records
-from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, Record, Request, format_suffix
+from ...data.readers.formats import FORMATS, PLAIN_TEXT, read_records
+from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, FilePath, Record, Request, format_suffix
+from ...data.readers.remote import is_remote, list_remote, on_disk
+from ...data.readers.tables import is_saved_sheet
 from .conll import looks_like_conll, read_conll
 
 
@@ -17,29 +19,35 @@ def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[R
     if name.startswith(HUB_PREFIX):
         records = arrow_records(open_data_set(name, split, streaming=False).data.table.to_batches(), request, name)
     else:
-        records = _file_records(local_path(name).expanduser(), request, labelled)
+        records = _file_records(name, request, labelled)
     try:
         return [row for record in _checked(name, records) for row in _rows_in(record)]
     except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{name} holds neither objects, one for each row, nor SQuAD's layout ({error!r}).") from error
 
 
-def _file_records(path: Path, request: Request, labelled: bool) -> Iterator[Record]:
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Name a file in it.")
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.{suggestion(str(path), map(str, path.parent.glob('*')))}")
-    if (suffix := format_suffix(path)) in (".xls", ".xlsx", ".ods"):
-        raise UserError(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
-    _require_small(path, path.stat().st_size)
+def _file_records(name: str, request: Request, labelled: bool) -> Iterator[Record]:
+    found = list_remote(name) if is_remote(name) else local_path(name).expanduser()
+    if isinstance(found, list) or (isinstance(found, Path) and found.is_dir()):
+        raise UserError(f"{name} is a folder. Name a file in it.")
+    if isinstance(found, Path) and not found.is_file():
+        raise UserError(f"There is no file {found}.{suggestion(str(found), map(str, found.parent.glob('*')))}")
+    _require_small(found, found.stat().st_size if isinstance(found, Path) else found.size or 0)
+    with on_disk(found) as path:
+        yield from _records_at(path, request, labelled)
+
+
+def _records_at(path: FilePath, request: Request, labelled: bool) -> Iterator[Record]:
+    suffix = format_suffix(path)
     file_format = FORMATS.get(suffix, "text")
-    if suffix.startswith(".conll") or (file_format in ("text", "tsv") and looks_like_conll(path, request.encoding)):
+    is_text = file_format in PLAIN_TEXT
+    if suffix.startswith(".conll") or ((is_text or file_format == "tsv") and looks_like_conll(path, request.encoding)):
         lines = _checked(path, read_records(path, "text", request))
         return read_conll(path, enumerate((line.fields for line in lines), start=1), labelled)
-    if file_format == "text" and not labelled:
+    if is_text and not labelled and not is_saved_sheet(path, request):
         lines = _checked(path, read_records(path, "text", request))
         return (line._replace(fields=line.fields.rstrip("\n")) for line in lines if line.fields.strip())
-    return read_records(path, "csv" if file_format == "text" else file_format, request)
+    return read_records(path, "csv" if is_text else file_format, request)
 
 
 def _checked(name: object, records: Iterable[Record]) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...common.errors import UserError
 from ...data.chinese import CHINESE
-from ...data.readers.records import open_text
+from ...data.readers.records import read_text
 from ..examples import OUTSIDE, Example, tagged
 from ..settings import AugmentSettings
 
@@ -59,8 +59,7 @@ def _read_synonyms(settings: AugmentSettings) -> dict[str, list[str]]:
     synonyms: dict[str, list[str]] = {}
     if settings.synonyms is None:
         return synonyms
-    with open_text(settings.synonyms.expanduser(), "utf-8") as file:
-        text = file.read()
+    text = "".join(read_text(settings.synonyms.expanduser(), "utf-8"))
     if re.search("[\0\ud800-\udfff]", text):
         raise UserError(f"{settings.synonyms} is not UTF-8 text. Save it as such.")
     for cells in csv.reader(re.sub("[;\t|，、；]", ",", text).splitlines(), skipinitialspace=True):

@@ -19,6 +19,7 @@ from ...common.gpus import choose_precision
 from ...common.hashing import key
 from ...common.lock import DirectoryLock
 from ...common.settings import compare, flatten, list_changes
+from ...data.tokenizer.lost_text import LostText
 from ..calibration import calibrate
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
@@ -95,6 +96,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     set_seed(settings.run.seed)
     model, examples = _initial_model(job, examples)
     predictor, dev = Predictor(model), model.kind.match_labels(dev, model.spec)
+    _check_lost_text(predictor.windows.lost_text(examples), settings.data.max_lost)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
     if augment.share:
@@ -123,6 +125,13 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     final = score(model.spec.kind, dev, predictions)
     lock.require_held()
     _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
+
+
+def _check_lost_text(lost: LostText, max_lost: float) -> None:
+    way_out = "Start from a model for this language, such as a multilingual one. data.max_lost=1 accepts the loss."
+    lost.require_at_most(max_lost, way_out)
+    if lost.lost:
+        warn(f"In the training rows, the tokenizer loses {lost.describe()}.")
 
 
 def _plan(job: Job) -> dict[str, Any]:
@@ -180,6 +189,7 @@ def _initial_model(job: Job, examples: list[Example]) -> tuple[TaskModel, list[E
         numbered=old.numbered if old and same_task else bool(job.train.classes),
         window=settings.window.length or 0,
         overlap=settings.window.overlap,
+        whole_markers=old.whole_markers if old else True,
         method=settings.method,
     )
     if len(spec.labels) == 1:

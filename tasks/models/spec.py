@@ -33,6 +33,7 @@ class Spec(BaseModel, frozen=True):
     overlap: float
     longest_answer: int = LONGEST_ANSWER  # in tokens
     may_abstain: bool = False  # its training data had unanswerable questions
+    whole_markers: bool = False  # a special token such as [E1] in a text is one token; version 0.1.0 split it
     method: MethodSettings = MethodSettings()
     backbone: Backbone | None = None  # set only for a PEFT model
     temperature: float = 1.0

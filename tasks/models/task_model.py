@@ -116,7 +116,8 @@ def find_spec(name: str) -> Spec | None:
     for kind in KIND_NAMES:
         has_head = "".join(config.architectures or ()).endswith(get_kind(kind).head)
         if has_head and (fields := get_kind(kind).spec_of_config(config)) is not None:
-            return Spec(kind=kind, numbered=True, window=0, overlap=WindowSettings().overlap, **fields)
+            overlap = WindowSettings().overlap
+            return Spec(kind=kind, numbered=True, whole_markers=True, window=0, overlap=overlap, **fields)
     return None
 
 

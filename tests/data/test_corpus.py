@@ -9,15 +9,15 @@ from transformers import AutoTokenizer
 
 from bertforge.common.errors import UserError
 from bertforge.data.corpus import open_corpus
-from bertforge.data.settings import Source
-from bertforge.data.tokenizer import wordpiece
+from bertforge.data.settings import Source, TokenizerOptions
+from bertforge.data.tokenizer import train
 from bertforge.data.tokenizer.load import describe, load_tokenizer
 
 
 def test_transformers_reads_the_tokenizer_as_cased_with_chinese_split(tmp_path):
     source = Source((write_json_lines(tmp_path / "text.jsonl", ["Café café 北京是首都"] * 5),))
-    wordpiece.train_wordpiece(source, tmp_path / "cased", 300)
-    wordpiece.train_wordpiece(source, tmp_path / "uncased", 300, lowercase=True)
+    train.train_tokenizer(source, tmp_path / "cased", TokenizerOptions(300))
+    train.train_tokenizer(source, tmp_path / "uncased", TokenizerOptions(300, lowercase=True, strip_accents=True))
     cased, uncased = (AutoTokenizer.from_pretrained(tmp_path / name) for name in ("cased", "uncased"))
     assert cased("Café café 北京").tokens() == ["[CLS]", "Café", "café", "北", "京", "[SEP]"]
     assert uncased.tokenize("Café") == ["cafe"]
@@ -25,15 +25,17 @@ def test_transformers_reads_the_tokenizer_as_cased_with_chinese_split(tmp_path):
 
 
 def test_the_same_text_gives_the_same_vocabulary(tmp_path, text_file, tokenizer):
-    wordpiece.train_wordpiece(Source((text_file,)), tmp_path, 500)
+    train.train_tokenizer(Source((text_file,)), tmp_path, TokenizerOptions(500))
     assert describe(load_tokenizer(str(tmp_path))) == describe(tokenizer)
     assert len(tokenizer) == 500
 
 
 def test_the_training_sample_is_bounded_and_reaches_the_end_of_the_input(tmp_path, monkeypatch):
-    monkeypatch.setattr(wordpiece, "SAMPLE_CHARACTERS", 2_000)
+    monkeypatch.setattr(train, "SAMPLE_CHARACTERS", 2_000)
     texts = [f"{word} {number}" for word in ("early", "late") for number in range(2_000)]
-    size = wordpiece.train_wordpiece(Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "out", 5_000)
+    size = train.train_tokenizer(
+        Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "out", TokenizerOptions(5_000)
+    ).size
     assert size < 500
     assert load_tokenizer(str(tmp_path / "out")).tokenize("early late") == ["early", "late"]
 
@@ -65,7 +67,7 @@ def test_a_small_corpus_holds_a_document_out(tmp_path, documents, tokenizer):
 
 
 @pytest.mark.parametrize(
-    ("texts", "message"), [(["one"], "--held-out 0"), (["ऋ", "ॠ"], "knows no word"), ([], "no text")]
+    ("texts", "message"), [(["one"], "--held-out 0"), (["ऋ", "ॠ"], "loses 100.0% of the characters"), ([], "no text")]
 )
 def test_a_failed_prepare_leaves_no_corpus(tmp_path, tokenizer, texts, message):
     with pytest.raises(UserError, match=message):

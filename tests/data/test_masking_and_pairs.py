@@ -26,12 +26,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForPreTraining, BertTokenizer, PreTrainedTokenizerFast
 
 from bertforge.common.errors import UserError
-from bertforge.data.settings import DataSettings, Source
+from bertforge.data.settings import DataSettings, Source, TokenizerOptions
 from bertforge.data.stream.masking import NO_LABEL
 from bertforge.data.stream.mixture import Mixture
 from bertforge.data.stream.rows import Rows
 from bertforge.data.tokenizer.load import load_tokenizer
-from bertforge.data.tokenizer.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.train import train_tokenizer
 from bertforge.recipes.loader import load_settings
 
 CHINESE_WORDS = ["我们", "今天", "北京", "大学", "学习", "人工智能", "的", "图书馆", "在", "计算机", "，", "。"]
@@ -102,7 +102,9 @@ def test_whole_words_are_masked_together(tmp_path, documents, tokenizer, family)
 @pytest.mark.parametrize("family", ["WordPiece", "byte-level BPE"])
 def test_chinese_word_masking_follows_the_segmenter(tmp_path, family):
     texts = sentences_of(CHINESE_WORDS, "", 60, 8)
-    train_wordpiece(Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "tokenizer", 300)
+    train_tokenizer(
+        Source((write_json_lines(tmp_path / "a.jsonl", texts),)), tmp_path / "tokenizer", TokenizerOptions(300)
+    )
     tokenizer = load_tokenizer(str(tmp_path / "tokenizer")) if family == "WordPiece" else other_family(family, ["a"])
     corpus = prepare(tmp_path / "marked", texts, tokenizer, chinese_words=True)
     assert_masked_by_word(targets_by_document(corpus, tokenizer, texts, "word"), rjieba.cut)
@@ -194,7 +196,7 @@ def test_pairs_meet_at_sentence_boundaries_and_their_shape_does_not_leak_the_lab
 
 
 def test_a_run_with_pairs_is_the_same_on_any_layout_resumes_and_exports_its_head(tmp_path, corpus, cli):
-    changes = "model.arch=bert data.pair_task=nsp data.masking=span"
+    changes = "model.arch=bert data.pair_task=nsp data.masking=span eval.rows=40"
     train(small(corpus, tmp_path / "whole", changes))
     train(small(corpus, tmp_path / "resumed", changes), faults=[signal_at(5)])
     train(small(corpus, tmp_path / "resumed", changes))
@@ -204,7 +206,7 @@ def test_a_run_with_pairs_is_the_same_on_any_layout_resumes_and_exports_its_head
         assert metrics(tmp_path / "shared", field) == pytest.approx(metrics(tmp_path / "whole", field), abs=1e-4)
 
     hf_model = AutoModelForPreTraining.from_pretrained(tmp_path / "whole/export")
-    batch, losses = Rows.held_out(Mixture.of(corpus), 32, "nsp").batch(range(10)), []
+    batch, losses = Rows.held_out(Mixture.of(corpus), 32, "nsp").batch(range(40)), []
     for row, slot in (batch.pair_labels != NO_LABEL).nonzero().tolist():
         sequence = (batch.positions[row] == 0).cumsum(0)
         own = sequence == sequence[batch.pair_places[row, slot]]
@@ -240,7 +242,7 @@ def record_step_3(path, ranks):
 
 def test_inspect_shows_the_exact_batch_of_a_step(tmp_path, corpus, cli):
     changes = "model.arch=bert data.pair_task=sop data.masking=word data.final_mask_rate=0.1"
-    changes += " train.first_batch=3 train.steps=4 train.batch_ramp=1"
+    changes += " data.seq_len=64 train.global_batch=60 train.first_batch=3 train.steps=4 train.batch_ramp=1"
     train(small(corpus, tmp_path / "run", changes), faults=[partial(record_step_3, tmp_path / "batch.json")])
     trained_on = json.loads((tmp_path / "batch.json").read_text())
     for where in ([tmp_path / "run"], [corpus.path, "tiny", *small_overrides(corpus, tmp_path / "unused", changes)]):

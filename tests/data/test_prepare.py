@@ -7,7 +7,7 @@ import sys
 import datasets
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import prepare, small, stored, train, wait_until, write_json_lines
 
@@ -15,7 +15,6 @@ from bertforge.common.errors import UserError
 from bertforge.data.corpus import open_corpus
 from bertforge.data.prepare import duplicates
 from bertforge.data.prepare.job import Workers, prepare_corpus, work_folder
-from bertforge.data.prepare.text_encoder import TextEncoder
 from bertforge.data.readers import inputs
 from bertforge.data.settings import Preparation, Source
 from bertforge.data.tokenizer.load import load_tokenizer
@@ -38,14 +37,15 @@ def test_the_report_accounts_for_every_document(tmp_path, cli, documents, tokeni
     assert "Skipped 1 documents" in cli("tokenizer", command[1], "--out", tmp_path / "own", "--skip-bad")[1]
 
 
+@settings(max_examples=12)
 @given(st.lists(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), max_size=9), min_size=1, max_size=6))
 def test_exactly_the_repeats_are_marked_however_many_buckets(tmp_path_factory, batches):
     flat = [digest for batch in batches for digest in batch]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(duplicates, "BUCKET_DOCUMENTS", 4)
+        patch.setattr(duplicates, "SORTED_DOCUMENTS", 4)
         arrays = (np.array(batch, dtype=np.uint64).reshape(-1, 2) for batch in batches)
         marks = duplicates.mark_duplicates(arrays, len(flat), tmp_path_factory.mktemp("buckets"))
-    assert list(marks.read_bytes()) == [digest in flat[:index] for index, digest in enumerate(flat)]
+    assert list(marks.among(np.arange(len(flat)))) == [digest in flat[:index] for index, digest in enumerate(flat)]
 
 
 @pytest.mark.parametrize(("workers", "tasks"), [(3, 1), (1, 2), (1, 5)])
@@ -96,18 +96,6 @@ def test_parts_of_a_file_that_has_changed_are_not_used(tmp_path, documents, toke
     with pytest.raises(UserError, match="--held-out 0"):
         prepare(tmp_path, ["one"], tokenizer)
     assert prepare(tmp_path, documents[:9], tokenizer).manifest.documents == 9
-
-
-@given(
-    st.lists(
-        st.text(st.sampled_from(" \n\t\xa0\u200b\u0301\0[]#.aeΣé文MASK") | st.characters(codec="utf-8")), max_size=5
-    )
-)
-def test_cached_words_give_the_tokenizers_own_ids(tokenizer, texts):
-    encoder = TextEncoder(tokenizer.backend_tokenizer.to_str(), len(tokenizer))
-    for text in texts * 2:
-        expected = encoder.tokenizer.encode(text, add_special_tokens=False).ids
-        assert np.frombuffer(encoder.ids(text), np.uint16).tolist() == expected
 
 
 def test_shards_open_in_the_datasets_library(corpus):

@@ -12,13 +12,12 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import documents_in as documents
 
 from bertforge.common.errors import UserError
-from bertforge.data.readers import json_files
-from bertforge.data.readers.documents import ReadCounts, read_documents
-from bertforge.data.readers.inputs import find_inputs
+from bertforge.data.readers import json_files, records
+from bertforge.data.readers.documents import ReadCounts
 from bertforge.data.readers.records import MAX_DOCUMENT_CHARACTERS
-from bertforge.data.settings import Source
 
 TEXTS = ["First, a document.", "第二个文档。"]
 CLEAN = {
@@ -37,11 +36,6 @@ COMPRESS = {
 }
 
 
-def documents(*inputs, read_counts=None, **options):
-    source = Source(inputs, **options)
-    return list(read_documents(find_inputs(source), source, ReadCounts() if read_counts is None else read_counts))
-
-
 def read(folder, name, content, **options):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return documents(folder / name, **options)
@@ -54,6 +48,8 @@ def read(folder, name, content, **options):
         lambda text: text,
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: f"\ufeff{text}".encode("utf-16-be"),
         lambda text: "\n" + text.replace("\n", "\n\n \n"),
         lambda text: text.rstrip().replace('"text"', '"Text"'),
     ],
@@ -70,10 +66,10 @@ def test_compression(tmp_path, suffix):
         read(tmp_path, "cut.txt" + suffix, COMPRESS[suffix](CLEAN["a.txt"].encode() * 9)[:-10])
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "gb18030"])
 def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
     for name, clean in CLEAN.items():
-        with pytest.raises(UserError, match=r"(line|record) \d: not UTF-8.*--encoding"):
+        with pytest.raises(UserError, match=r"((line|record) \d:|jsonl? is|JSON is) not UTF-8.*--encoding"):
             read(tmp_path, name, clean.encode(encoding))
         assert read(tmp_path, name, clean.encode(encoding), encoding=encoding) == TEXTS
 
@@ -129,7 +125,8 @@ def test_an_object_with_a_record_on_each_line(tmp_path):
 
 @pytest.mark.parametrize("size", [1, 7, 64])
 def test_an_array_is_read_in_pieces_of_any_size(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(json_files, "_READ_CHARACTERS", size)
+    monkeypatch.setattr(records, "CHUNK_BYTES", size)
+    monkeypatch.setattr(json_files, "CHUNK_BYTES", size)
     texts = [f"a ], {'b' * count}!" for count in range(30)]
     assert read(tmp_path, "a.json", json.dumps([{"text": text} for text in texts], indent=1)) == texts
 
@@ -162,7 +159,7 @@ def test_parquet_arrow_and_data_set_folders(tmp_path, monkeypatch):
 
 def test_text_units(tmp_path):
     text = "one\ntwo\n\n\nthree"
-    assert read(tmp_path, "a.txt", text) == ["one", "two", "three"]
+    assert read(tmp_path, "a.txt", text, text_unit="line") == ["one", "two", "three"]
     assert read(tmp_path, "a.txt", text, text_unit="block") == ["one\ntwo", "three"]
     assert read(tmp_path, "wiki_00", text, text_unit="file", format="text") == [text]
 

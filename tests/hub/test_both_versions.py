@@ -8,10 +8,11 @@ import sys
 
 import pytest
 import torch
-from support import ROOT, SMALL, small, train
+from support import ROOT, SMALL, prepare, small, train
 from task_support import QUICK, save_encoder, task_rows, write_rows
 from transformers import AutoTokenizer, RobertaTokenizer, XLMRobertaTokenizer
 
+from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.launcher.cli import main
 from bertforge.recipes.loader import load_settings
 
@@ -39,6 +40,7 @@ PUBLIC = {
 }
 FOLDERS = [
     *("tokenizer", "tokenizer-uncased", "tokenizer-added", "tokenizer-prepared"),
+    *("tokenizer-bpe", "tokenizer-bpe-added", "bpe", "tuned-bpe"),
     *ARCHS,
     *(f"{name}{part}" for name in IMPORTED for part in ("", "-added", "-tokenizer", "-added-tokenizer")),
     *(f"tuned-{name}" for name in (*ARCHS, *IMPORTED, *TASKS, "scaled", "distilbert", "lora", "earlier")),
@@ -99,6 +101,17 @@ def readings(tmp_path_factory, documents, tokenizer, tokenizer_dir, corpus):
     shutil.copytree(tokenizer_dir, folders / "tokenizer")
     shutil.copytree(corpus.path / "tokenizer", folders / "tokenizer-prepared")
     command("tokenizer", text, "--lowercase", "--vocab-size", 300, "--out", folders / "tokenizer-uncased")
+    command("tokenizer", text, "--kind", "bpe", "--vocab-size", 400, "--out", folders / "tokenizer-bpe")
+    bpe = add_terms(text, folders / "tokenizer-bpe", folders / "tokenizer-bpe-added")
+    train(
+        small(
+            prepare(work / "bpe-corpus", documents[:60], load_tokenizer(str(bpe))),
+            work / "bpe",
+            "model.max_positions=160",
+        )
+    )
+    shutil.copytree(work / "bpe/export", folders / "bpe")
+    fine_tune(work, folders / "bpe", "tagging", folders / "tuned-bpe")
     added = add_terms(text, tokenizer_dir, folders / "tokenizer-added")
 
     for arch in ARCHS:

@@ -18,9 +18,9 @@ from support import metrics, signal_at, train, write_json_lines
 from task_support import write_rows
 
 from bertforge.data.prepare.job import prepare_corpus
-from bertforge.data.settings import Preparation, Source
+from bertforge.data.settings import Preparation, Source, TokenizerOptions
 from bertforge.data.tokenizer.load import load_tokenizer
-from bertforge.data.tokenizer.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.train import train_tokenizer
 from bertforge.launcher.cli import main as cli
 from bertforge.recipes.loader import load_settings
 from bertforge.serve.registry import ServedModel
@@ -62,7 +62,7 @@ def main():
     lots = random.Random(0)
     texts = [" ".join(lots.choice(part) for _ in range(5) for part in PARTS) for _ in range(40)]
     source = Source((write_json_lines(Path("scratch/text.jsonl"), texts),))
-    train_wordpiece(source, Path("scratch/tokenizer"), 256)
+    train_tokenizer(source, Path("scratch/tokenizer"), TokenizerOptions(256))
     preparation = Preparation(0.2, sentences=True, chinese_words=True)
     prepare_corpus(source, load_tokenizer("scratch/tokenizer"), Path("corpus"), preparation)
     expected = {}

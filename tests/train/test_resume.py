@@ -20,9 +20,9 @@ from support import (
 
 from bertforge.data.corpus import open_corpus
 from bertforge.data.prepare.job import prepare_corpus
-from bertforge.data.settings import Source
+from bertforge.data.settings import Source, TokenizerOptions
 from bertforge.data.tokenizer.load import load_tokenizer
-from bertforge.data.tokenizer.wordpiece import train_wordpiece
+from bertforge.data.tokenizer.train import train_tokenizer
 
 
 @pytest.mark.parametrize(("arch", "precision", "ranks"), [("bert", "fp32", 1), ("modern", "bf16", 2)])
@@ -88,7 +88,7 @@ def test_changed_settings_are_refused_with_the_difference(stopped, corpus):
 def test_another_corpus_or_tokenizer_is_refused(tmp_path, stopped, other_corpus, text_file):
     message = refused(small(other_corpus, stopped))
     assert "corpus: " in message and "tokenizer: " not in message
-    train_wordpiece(Source((text_file,)), tmp_path / "uncased", 500, lowercase=True)
+    train_tokenizer(Source((text_file,)), tmp_path / "uncased", TokenizerOptions(500, lowercase=True))
     prepare_corpus(Source((text_file,)), load_tokenizer(str(tmp_path / "uncased")), tmp_path / "corpus")
     assert "tokenizer: " in refused(small(open_corpus(tmp_path / "corpus"), stopped))
 
