@@ -60,7 +60,7 @@ def prepare(
     from ..data.prepare.job import Workers, prepare_corpus
     from ..data.prepare.report import print_report, showing_progress
     from ..data.tokenizer.load import load_tokenizer, record_cleaning
-    from ..hub.models import tokenizer_name
+    from ..train.checkpoint.run_dir import tokenizer_name
 
     out = local_path(out)
     loaded = load_tokenizer(tokenizer_name(str(tokenizer)))

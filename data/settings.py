@@ -19,7 +19,7 @@ MAX_LOST = 0.1  # a command stops if its tokenizer loses a larger fraction of th
 HELD_OUT_FRACTION, HELD_OUT_CHARACTERS = 0.01, 10_000_000  # by default, the smaller of the two is held out
 HELD_OUT_ROWS = 2_048
 SHARD_TOKENS = 2**25
-PART_CHARACTERS = 2**23
+PART_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Preparation:
     held_out_inputs: Source | None = None  # the user's own held-out set, instead of a fraction
     max_lost: float = MAX_LOST
     shard_tokens: int = SHARD_TOKENS
-    part_characters: int = PART_CHARACTERS
+    part_bytes: int = PART_BYTES
 
 
 class DataSettings(BaseModel, extra="forbid", frozen=True):

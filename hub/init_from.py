@@ -18,8 +18,9 @@ from ..model.resizing import grow
 from ..model.settings import ModelSettings
 from ..model.to_hf import hf_class
 from ..train.checkpoint.format import Checkpoint
+from ..train.checkpoint.run_dir import tokenizer_name
 from ..train.settings import Settings
-from .models import find_model, hf_model_of, tokenizer_name
+from .models import find_model, hf_model_of
 
 _NEVER_PRETRAINED = "roberta.pooler."  # XLM-R's weights include a pooler, but its masked LM class has none
 

@@ -48,11 +48,6 @@ def find_model(name: str) -> Checkpoint | str:
     return run.pick_model(step, warn)
 
 
-def tokenizer_name(name: str) -> str:
-    run, _ = parse_run_name(name)
-    return str(run.tokenizer) if run.exists() else name
-
-
 def has_task_head(name: str) -> bool:
     if Path(name, PLAN).exists() or Path(name, SPEC).exists():
         return True

@@ -35,7 +35,7 @@ from ..tokenizer.load import describe, document_backend
 from .merge import merge_parts
 from .worker import WorkerConfig, start_worker, write_part
 
-_DOCUMENT_COST = 50  # the fixed cost of a document in memory and time, expressed in characters
+_DOCUMENT_COST = 50  # the fixed cost of a document in memory and time, expressed in bytes
 
 
 class Workers(NamedTuple):
@@ -128,7 +128,7 @@ def prepare_corpus(
 def _groups(source: Source, preparation: Preparation, vocabulary: Vocabulary, work: Path) -> list[_Group]:
     """Group the held-out inputs, if the user gave any, and then the others."""
     # Parts made before a bad record stay valid with --skip-bad, and the held-out split is made only in the merge.
-    marks = preparation.sentences, preparation.chinese_words, preparation.part_characters
+    marks = preparation.sentences, preparation.chinese_words, preparation.part_bytes
 
     def groups_of(origin: Source, inputs: list[Input]) -> list[_Group]:
         if not inputs:
@@ -164,7 +164,7 @@ def _own_parts(
             continue
         read_counts, count = ReadCounts(), 0
         documents = read_documents(group.inputs, group.source, read_counts)
-        for texts in _cut_into_parts(documents, preparation.part_characters):
+        for texts in _cut_into_parts(documents, preparation.part_bytes):
             if count % turns == turn and not group.part(count).exists():
                 group.folder.mkdir(parents=True, exist_ok=True)
                 yield texts, group.part(count)
@@ -174,13 +174,13 @@ def _own_parts(
         replace_text(group.folder / "read.json", _ReadSummary(parts=count, read_counts=read_counts).model_dump_json())
 
 
-def _cut_into_parts(documents: Iterable[str], characters: int) -> Iterator[list[str]]:
+def _cut_into_parts(documents: Iterable[str], part_bytes: int) -> Iterator[list[str]]:
     texts: list[str] = []
     size = 0
     for text in documents:
         texts.append(text)
-        size += len(text) + _DOCUMENT_COST
-        if size >= characters:
+        size += (len(text) if text.isascii() else len(text.encode())) + _DOCUMENT_COST
+        if size >= part_bytes:
             yield texts
             texts, size = [], 0
     if texts:

@@ -1,5 +1,7 @@
 """Train a byte-level BPE vocabulary. It can spell any text, and keeps its white space."""
 
+import codecs
+
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from ...common.errors import UserError
@@ -7,11 +9,20 @@ from ..settings import TokenizerOptions
 from .wordpiece import SPECIAL_TOKENS
 
 MIN_VOCAB_SIZE = 256 + len(SPECIAL_TOKENS)
-MAX_TOKEN_BYTES = 48
+MAX_TOKEN_BYTES, MAX_WORD_CHARACTERS = 48, 100
 # No token crosses the edge of a match. Unlike GPT-2's pattern, this one keeps marks and joiners with their letters,
 # and limits a word's length, so that time and memory stay linear on text without spaces.
 _LETTER = r"\p{L}\p{M}\x{200C}\x{200D}"
-WORD = rf" ?[{_LETTER}]{{1,100}}| ?\p{{N}}{{1,4}}| ?[^\s\p{{N}}{_LETTER}]{{1,100}}|\s{{1,100}}(?!\S)|\s{{1,100}}"
+_RUN = f"{{1,{MAX_WORD_CHARACTERS}}}"
+WORD = rf" ?[{_LETTER}]{_RUN}| ?\p{{N}}{{1,4}}| ?[^\s\p{{N}}{_LETTER}]{_RUN}|\s{_RUN}(?!\S)|\s{_RUN}"
+
+# In the vocabulary, a printable byte stands as itself, and the others as the characters from U+0100 on.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_CHARACTERS = "".join(chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256))
+
+
+def as_byte_characters(text: str) -> str:
+    return codecs.charmap_decode(text.encode(), "strict", _BYTE_CHARACTERS)[0]
 
 
 def train_bpe(sample: list[str], options: TokenizerOptions) -> Tokenizer:

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 from tokenizers import Tokenizer
 
+from .bpe import as_byte_characters
 from .characters import character_counts
 from .lost_text import EXAMPLE_CHARACTERS, LostText
 from .splitting import word_splitter
@@ -29,7 +30,8 @@ class TextEncoder:
         self._unknown_id = unknown_id
         self._unknown_bytes = None if unknown_id is None else array(self.typecode, [unknown_id]).tobytes()
         self._unknown: Counter[str] = Counter()  # the strings that became the unknown token
-        self._split, self._cache = word_splitter(json.loads(tokenizer_json)), _WordCache(self)
+        self._split, self._is_plain = word_splitter(json.loads(tokenizer_json))
+        self._model, self._cache = self.tokenizer.model, _WordCache(self)
         self._is_dropped = cache(self._probe_dropping)
 
     def ids(self, text: str) -> bytes:
@@ -49,6 +51,9 @@ class TextEncoder:
 
     def encode_word(self, word: str) -> tuple[bytes, list[str]]:
         """Return the ids, and the strings that became the unknown token."""
+        if self._is_plain(word):  # the steps before the model take half of the time
+            pieces = self._model.tokenize(as_byte_characters(word))
+            return array(self.typecode, [piece.id for piece in pieces]).tobytes(), []
         ids = self.tokenizer.encode_batch_fast([word], add_special_tokens=False)[0].ids
         packed = array(self.typecode, ids).tobytes()
         if not (self._unknown_bytes and self._unknown_bytes in packed and self._unknown_id in ids):

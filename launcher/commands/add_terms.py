@@ -21,7 +21,7 @@ def run(args: Namespace) -> None:
     from ...data.tokenizer.added_tokens import read_word_list, with_added_tokens
     from ...data.tokenizer.propose import count_tokens, describe_saving, open_with_sample
     from ...data.tokenizer.save import save_tokenizer
-    from ...hub.models import tokenizer_name
+    from ...train.checkpoint.run_dir import tokenizer_name
 
     require_empty(args.out)
     words, cleaning = read_word_list(args.terms), Cleaning(unicode=args.normalize, simplified=args.simplified)

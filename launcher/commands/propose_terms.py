@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ...data.tokenizer.added_tokens import LIST_HEADER, with_added_tokens
     from ...data.tokenizer.propose import count_tokens, describe_saving, open_with_sample, propose_words
-    from ...hub.models import tokenizer_name
+    from ...train.checkpoint.run_dir import tokenizer_name
 
     if args.out.exists():
         raise UserError(f"{args.out} already exists, and may hold your edits. Name a new file, or remove this one.")

@@ -28,7 +28,7 @@ def test_two_tokenizers_and_any_order_hold_out_the_same_documents(tmp_path, toke
     train_tokenizer(source, tmp_path / "bpe", TokenizerOptions(400, "bpe"))
     first = prepare(tmp_path / "a", texts, tokenizer, held_out_fraction=0.1)
     bpe = load_tokenizer(str(tmp_path / "bpe"))
-    second = prepare(tmp_path / "b", texts[::-1], bpe, held_out_fraction=0.1, part_characters=3_000)
+    second = prepare(tmp_path / "b", texts[::-1], bpe, held_out_fraction=0.1, part_bytes=3_000)
     assert texts_of(first, "held_out") == texts_of(second, "held_out") and 10 < len(stored(first, "held_out")) < 30
     assert first.manifest.held_out_overlap.before == 0
 
@@ -36,7 +36,7 @@ def test_two_tokenizers_and_any_order_hold_out_the_same_documents(tmp_path, toke
 def test_only_the_default_is_bounded(tmp_path, monkeypatch, tokenizer):
     monkeypatch.setattr(held_out, "HELD_OUT_CHARACTERS", 59 * 40 - 1)
     texts = unrelated(8_000, words=10)
-    default = texts_of(prepare(tmp_path / "a", texts, tokenizer, part_characters=20_000), "held_out")
+    default = texts_of(prepare(tmp_path / "a", texts, tokenizer, part_bytes=20_000), "held_out")
     asked = texts_of(prepare(tmp_path / "b", texts, tokenizer, held_out_fraction=0.01), "held_out")
     assert len(default) == 40 and default < asked and 55 < len(asked) < 105
 

@@ -19,7 +19,7 @@ from bertforge.data.readers import inputs
 from bertforge.data.settings import Preparation, Source
 from bertforge.data.tokenizer.load import load_tokenizer
 
-SMALL_PARTS = Preparation(0.05, sentences=True, shard_tokens=10_000, part_characters=5_000)
+SMALL_PARTS = Preparation(0.05, sentences=True, shard_tokens=10_000, part_bytes=5_000)
 
 
 def test_the_report_accounts_for_every_document(tmp_path, cli, documents, tokenizer_dir):

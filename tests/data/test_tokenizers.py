@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import prepare, rows_of, small, stored, train, write_json_lines
 from task_support import QUICK, task_rows, write_rows
@@ -33,11 +33,12 @@ def runs_of(words, count, length=None):
 
 THAI = runs_of(["แมว", "กิน", "ปลา", "ที่", "บ้าน", "วันนี้", "น้ำ", "โรงเรียน"], 60)
 DNA = runs_of("ACGT", 60, 300)
+CHINESE = runs_of([*"文字量子1，）a. ", "文字"], 60)
 PERSIAN = [f"من می\u200cخواهم کتاب\u200cها را بخوانم {number}" for number in range(30)]
 CODE = [f"def add{number}(x):\n    if x:\n\treturn x + {number}\n\n    return  None" for number in range(30)]
 AWKWARD = st.lists(
     st.sampled_from(
-        [*" \n\t\r\x1c\x85\xa0\u200b\u200c\u0301\0[]#.'aesΣİé文字1", "  ", "[MASK]", "zorblat", "量子", "x" * 101]
+        [*" \n\t\r\x1c\x85\xa0\u200b\u200c\u0301\0[]#.'aesΣİé文字1，）Aแ้", "  ", "[MASK]", "zorblat", "量子", "x" * 101]
     )
     | st.characters(codec="utf-8")
 ).map("".join)
@@ -121,12 +122,13 @@ def encoder_of(tokenizer):
 
 
 @pytest.fixture(scope="module")
-def designs(documents, tokenizer, bpe):
+def designs(tmp_path_factory, documents, tokenizer, bpe):
     foreign = {"bert": BertTokenizer(), "roberta": RobertaTokenizer(), "unigram": XLMRobertaTokenizer()}
     plain = {
         name: one.train_new_from_iterator(documents[:60], 400, show_progress=False) for name, one in foreign.items()
     }
-    plain |= {"wordpiece": tokenizer, "bpe": bpe}
+    uncased = trained(tmp_path_factory.mktemp("uncased"), CHINESE + documents[:60], kind="bpe", lowercase=True)[1]
+    plain |= {"wordpiece": tokenizer, "bpe": bpe, "uncased bpe": uncased}
     extended = {
         f"{name} with {word}": with_added_tokens(plain[name], [word])[0]
         for name in ("wordpiece", "bpe")
@@ -135,7 +137,8 @@ def designs(documents, tokenizer, bpe):
     return plain | extended
 
 
-@given(AWKWARD)
+@given(AWKWARD | st.sampled_from(CHINESE))
+@example("".join(f" {character}a" for character in map(chr, range(0, 0xD800, 7))))
 def test_cached_words_give_the_tokenizers_own_ids_and_the_same_loss(designs, text):
     for name, design in designs.items():
         encoder = encoder_of(design)

@@ -138,3 +138,9 @@ def parse_run_name(name: str) -> tuple[RunDir, int | None]:
     """Parse RUN or RUN@STEP. A path that exists is taken literally, even if it ends in @ and a number."""
     at_step = None if Path(name).expanduser().exists() else re.fullmatch(r"(.+)@(\d+)", name)
     return RunDir(local_path(at_step[1] if at_step else name).expanduser()), int(at_step[2]) if at_step else None
+
+
+def tokenizer_name(name: str) -> str:
+    """Return the tokenizer's folder for a run, and any other name as it is."""
+    run, _ = parse_run_name(name)
+    return str(run.tokenizer) if run.exists() else name
