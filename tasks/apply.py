@@ -6,6 +6,7 @@ from pathlib import Path
 from ..common.console import warn
 from ..common.errors import UserError
 from ..common.files import new_directory, new_file, require_empty
+from ..data.readers.remote import without_secrets
 from .examples import Prediction, TaskFile
 from .files.loading import read_task
 from .files.sheets import write_sheet
@@ -21,6 +22,7 @@ def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labe
     """Read a task file as the model's kind of task, with its labels spelt as the model spells them."""
     spec = predictor.model.spec
     file = read_task(name, settings.model_copy(update={"task": spec.kind}), labelled, split)
+    name = without_secrets(name)
     try:
         predictor.check_input_count(file.examples[0])
     except UserError as error:

@@ -11,7 +11,7 @@ from ..settings import Source
 from .formats import PLAIN_TEXT, read_records
 from .inputs import File, HubShard, Input
 from .records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, Fault, FilePath, Record, Request, without_surrogates
-from .remote import RemoteFile, is_remote, on_disk
+from .remote import on_disk, without_secrets
 from .text_fields import TEXT_COLUMNS, text_column, texts_in
 from .text_files import EACH_RECORD, read_text_file
 
@@ -63,8 +63,8 @@ def read_documents(inputs: Iterable[Input], source: Source, read_counts: ReadCou
 def no_text(source: Source, read_counts: ReadCounts) -> UserError:
     faults = read_counts.faults
     why = f"Every document was skipped, beginning with {faults[0]}" if faults else "Name files that contain text."
-    names = (RemoteFile(name) if is_remote(name) else name for name in map(str, source.inputs))
-    return UserError(f"There is no text in {', '.join(map(str, names))}. {why}")
+    names = (without_secrets(str(name)) for name in source.inputs)
+    return UserError(f"There is no text in {', '.join(names)}. {why}")
 
 
 def _trimmed(text: str) -> str:

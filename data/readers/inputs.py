@@ -13,7 +13,7 @@ from ...common.files import local_path
 from ..settings import Format, Source
 from .arrow import HUB_PREFIX, open_data_set
 from .formats import format_of
-from .remote import RemoteFile, is_remote, list_remote
+from .remote import RemoteFile, is_remote, list_remote, without_secrets
 from .splits import other_splits
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def _files(name: str, source: Source) -> Iterator[File]:
         elif "*" in name:
             yield from (_file(file, source) for file in _of_known_format(found, source))
         else:
-            folder = str(RemoteFile(name)).rstrip("/")
+            folder = without_secrets(name).rstrip("/")
             yield from _folder(folder, {str(file)[len(folder) + 1 :]: file for file in found}, source)
         return
     path = local_path(name).expanduser()

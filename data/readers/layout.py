@@ -14,7 +14,8 @@ Unit = Literal["line", "block", "section", "passage", "file"]
 HEAD_CHARACTERS = 2**18
 INDENTED_AS_CODE = 0.3  # the fraction of the lines
 SMALL_FILE_CHARACTERS = 2**16
-SENTENCE_COLUMNS, DOCUMENT_COLUMNS = 250, 500  # the most for a typical sentence, and the least for a typical document
+# A typical line is a sentence up to the first length, likely a document from the second, and surely from the third.
+SENTENCE_COLUMNS, DOCUMENT_COLUMNS, LONG_DOCUMENT_COLUMNS = 250, 500, 2_000
 _WRAP_COLUMNS = range(30, 161)
 _WIDE = re.compile(f"[{CHINESE}\u3000-\u30ff\uff01-\uff60]")
 _FULL_STOP = r"[.!?。！？।؟።။។][\"'”’」』)）]*"
@@ -35,7 +36,7 @@ def find_layout(path: object, head: list[str], one_of_many: bool) -> Layout:
     """`head` is the file's first lines, up to HEAD_CHARACTERS."""
     size, lines = sum(map(len, head)), [line.rstrip() for line in head]
     filled = list(filter(None, lines))
-    if len(filled) < 2 or (typical := median(map(_columns, filled))) >= DOCUMENT_COLUMNS:
+    if len(filled) < 2 or (typical := median(map(_columns, filled))) >= LONG_DOCUMENT_COLUMNS:
         return Layout("line")
     width, wrapped = _wrapping(lines)
     width = width if wrapped >= 0.7 else 0
@@ -51,7 +52,7 @@ def find_layout(path: object, head: list[str], one_of_many: bool) -> Layout:
         return Layout("section", width)
     if width:
         return Layout("block" if len(gaps) > 1 else "passage", width)
-    if double_spaced:
+    if double_spaced or typical >= DOCUMENT_COLUMNS:
         return Layout("line")
     # One or two blank lines are usually strays.
     if len(gaps) > 2 or (gaps and min(blocks) > 1 and max(blocks) <= 10 and all(map(ENDS_A_SENTENCE.search, filled))):

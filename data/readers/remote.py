@@ -26,8 +26,7 @@ class RemoteFile:
     version: str = ""
 
     def __str__(self) -> str:
-        """Leave out a password and a query, as a signed link has its secret there."""
-        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.url) if _is_web(self.url) else self.url
+        return without_secrets(self.url)
 
     @property
     def name(self) -> str:
@@ -50,10 +49,15 @@ def is_remote(name: str) -> bool:
     return bool(_REMOTE.match(name))
 
 
+def without_secrets(name: str) -> str:
+    """Return an input's name for messages. A web address loses its password and its query, which may be a signature."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", name) if _is_web(name) else name
+
+
 def list_remote(url: str) -> RemoteFile | list[RemoteFile]:
     """Return the file at `url`, or the files that are in the folder or that match the pattern."""
     with _connected(url, "list") as system:
-        if "*" in str(RemoteFile(url)):
+        if "*" in without_secrets(url):
             names = system.glob(url, detail=True)
         elif url.endswith("/") or (info := system.info(url))["type"] != "file":
             names = system.find(url, detail=True)
@@ -81,11 +85,11 @@ def on_disk(path: Path | RemoteFile) -> Iterator[FilePath]:
 
 
 def _is_web(url: str) -> bool:
-    return url.lower().startswith("http")
+    return url.lower().startswith(("http://", "https://"))
 
 
 def _described(url: str, info: dict[str, Any]) -> RemoteFile:
-    return RemoteFile(url, info["size"], repr([url.partition("?")[0], *map(info.get, _VERSION_FIELDS)]))
+    return RemoteFile(url, info["size"], repr([url, *map(info.get, _VERSION_FIELDS)]))
 
 
 @contextmanager
@@ -107,6 +111,6 @@ def _connected(url: str, action: str) -> Iterator[Any]:
         detail = re.sub(r"[a-z]+://\S+", "...", f"{type(cause).__name__}: {cause}")[:300]
         public = " A public bucket needs FSSPEC_S3_ANON=true." * (scheme == "s3")
         raise UserError(
-            f"Cannot {action} {RemoteFile(url)} ({detail}). Check the address, the network and your credentials, "
+            f"Cannot {action} {without_secrets(url)} ({detail}). Check the address, the network and your credentials, "
             f"and run the command again.{public}"
         ) from error

@@ -66,8 +66,13 @@ def is_saved_sheet(path: FilePath, request: Request) -> bool:
     """Check whether a .txt file is a table with a header, as a spreadsheet that is saved as "Unicode text" is."""
     top = list(islice(read_lines(path, request.encoding), HEADER_WITHIN_LINES))
     header = find_header(top, request, "\t")
-    rows = [line for number, line in _filled(top).items() if header and number >= header.line]
-    return bool(header and len(header.names) > 1 and 2 * sum("\t" in row for row in rows) > max(2, len(rows)))
+    if header is None:
+        return False
+    rows = [line for number, line in _filled(top).items() if number >= header.line]
+    with_tabs = sum("\t" in row for row in rows)
+    if len(header.names) == 1:  # other names, such as "Contents", may well be the first line of a book
+        return header.line == 1 and header.names[0].lower() == "text" and len(rows) > 1 and not with_tabs
+    return 2 * with_tabs > max(2, len(rows))
 
 
 def _filled(top: Sequence[tuple[int, str | Fault]]) -> dict[int, str]:

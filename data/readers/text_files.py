@@ -54,7 +54,7 @@ def read_text_file(path: FilePath, file: File, unit: TextUnit, request: Request)
         lines = ((number, _without_markup(line, unit)) for number, line in lines)
         if unit == "auto":
             return "each <doc> element", _records(_join(lines, "file"))
-    if unit != "auto" and file.format != "code":
+    if unit != "auto":
         return _DESCRIPTIONS[unit], _records(lines if unit == "line" else _join(lines, unit))
     if file.format == "text":
         if not format_suffix(path) and first.startswith('{"id"'):  # from WikiExtractor's --json

@@ -10,7 +10,7 @@ from ..options import MODEL_HELP, add_backbone, add_out, add_settings
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("--train", required=True, metavar="FILE", help="CSV, TSV, JSON, Parquet, CoNLL or SQuAD")
+    parser.add_argument("--train", required=True, metavar="FILE", help="CSV, TSV, XLSX, JSON, Parquet, CoNLL or SQuAD")
     parser.add_argument("--dev", metavar="FILE", help="validation data; default: a fraction of the training rows")
     add_out(parser)
     add_backbone(parser)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...common.console import warn
 from ...common.errors import UserError
 from ...data.readers.records import Record, Request
+from ...data.readers.remote import without_secrets
 from ..examples import Example, TaskFile, tagged
 from ..kinds import KIND_NAMES, get_kind
 from ..settings import FileSettings
@@ -19,6 +20,7 @@ _SERIALIZED_LIST_OR_DICT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\
 def read_task(name: str, settings: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
     """Read a task file, and print which columns were used. `split` applies only to a Hub data set."""
     rows = read_rows(name, Request(settings.encoding, name_matcher(settings)), labelled, split)
+    name = without_secrets(name)
     if not rows:
         raise UserError(f"{name} has no rows.")
     columns = find_columns(name, rows, settings, labelled)

@@ -9,7 +9,7 @@ from ...common.files import local_path
 from ...data.readers.arrow import HUB_PREFIX, arrow_records, open_data_set
 from ...data.readers.formats import FORMATS, PLAIN_TEXT, read_records
 from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, FilePath, Record, Request, format_suffix
-from ...data.readers.remote import is_remote, list_remote, on_disk
+from ...data.readers.remote import is_remote, list_remote, on_disk, without_secrets
 from ...data.readers.tables import is_saved_sheet
 from .conll import looks_like_conll, read_conll
 
@@ -20,6 +20,7 @@ def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[R
         records = arrow_records(open_data_set(name, split, streaming=False).data.table.to_batches(), request, name)
     else:
         records = _file_records(name, request, labelled)
+    name = without_secrets(name)
     try:
         return [row for record in _checked(name, records) for row in _rows_in(record)]
     except (AttributeError, KeyError, TypeError) as error:
@@ -29,7 +30,7 @@ def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[R
 def _file_records(name: str, request: Request, labelled: bool) -> Iterator[Record]:
     found = list_remote(name) if is_remote(name) else local_path(name).expanduser()
     if isinstance(found, list) or (isinstance(found, Path) and found.is_dir()):
-        raise UserError(f"{name} is a folder. Name a file in it.")
+        raise UserError(f"{without_secrets(name)} is a folder. Name a file in it.")
     if isinstance(found, Path) and not found.is_file():
         raise UserError(f"There is no file {found}.{suggestion(str(found), map(str, found.parent.glob('*')))}")
     _require_small(found, found.stat().st_size if isinstance(found, Path) else found.size or 0)

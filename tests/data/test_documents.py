@@ -136,7 +136,8 @@ def test_wikiextractors_output(tmp_path):
 
 @pytest.mark.parametrize(("declared", "encoding"), [("", "utf-8"), ("gb2312", "gbk"), ("gb2312", "utf-16")])
 def test_a_web_page_is_its_main_text(tmp_path, declared, encoding):
-    page = f"""<html><head><meta charset="{declared}"><script>var x;</script></head><body><nav><a href="/">Home</a></nav>
+    page = f"""<html><head><meta charset="{declared}"><script>var x;</script></head>
+        <body><nav><a href="/">Home</a></nav>
         <article><h1>北京</h1><p>Salt &amp; <b>pepper</b>
         go well.</p></article><footer>Imprint</footer></body></html>"""
     assert read(tmp_path, page.encode(encoding), "a.html") == ["北京\n\nSalt & pepper go well."]
@@ -174,6 +175,7 @@ def test_a_sheet_saved_as_unicode_text(tmp_path):
     assert read(tmp_path, content.encode("utf-16")) == CELLS
     for labelled in (True, False):
         assert [one.text for one in read_task(str(tmp_path / "a.txt"), FileSettings(), labelled).examples] == CELLS
+    assert read(tmp_path, 'Text\r\n"one, more"\r\ntwo\r\n'.encode("utf-16")) == ["one, more", "two"]
 
 
 def test_files_of_no_known_kind_are_skipped_counted_and_named(tmp_path, capsys):

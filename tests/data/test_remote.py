@@ -102,12 +102,17 @@ def test_a_download_that_breaks_off_is_an_error_even_with_skip_bad(web):
         documents(f"{web}/cut.txt", skip_bad=True)
 
 
-def test_the_signature_of_a_link_is_in_no_message(web):
+def test_the_signature_of_a_link_is_in_no_message(web, capsys):
+    assert read_task(f"{web}/task.csv?signature=secret", FileSettings()) and "secret" not in capsys.readouterr().err
     assert documents(f"{web}/data/test-0.txt?signature=sec*ret") == ["held back"]
     for name in ("broken.jsonl", "absent.txt", "cut.txt", "data/logo.png"):
         with pytest.raises(UserError, match=name) as error:
             documents(f"{web}/{name}?signature=secret")
         assert "secret" not in str(error.value)
+
+
+def test_links_that_differ_only_in_their_query_are_different_files(web):
+    assert len(documents(f"{web}/data/test-0.txt?id=1", f"{web}/data/test-0.txt?id=2")) == 2
 
 
 def test_a_changed_file_has_another_version(web, monkeypatch):
