@@ -23,6 +23,7 @@ from ..data.stream.mixture import Mixture
 from ..data.stream.rows import Rows
 from ..data.tokenizer.load import cleaning_of, describe
 
+NOTABLE_LOSS = 0.001  # the fraction of a text's characters
 BATCH_TOKENS = 2_048  # small, because `transformers` computes vocabulary logits at every position
 
 
@@ -69,7 +70,7 @@ def evaluate_text(
             if prepared := prepare_corpus(source, tokenizer, path, Preparation(held_out_fraction=1, max_lost=1)):
                 for line in prepared.read_counts.describe_units():
                     warn(line)
-                if (lost := prepared.manifest.lost_text) and lost.lost:
+                if (lost := prepared.manifest.lost_text) and lost.fraction > NOTABLE_LOSS:
                     warn(f"The tokenizer loses {lost.describe()}. That text is not scored.")
         corpus = open_corpus(path)
         if corpus.manifest.tokenizer.fingerprint != describe(tokenizer).fingerprint:

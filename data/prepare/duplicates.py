@@ -48,9 +48,7 @@ def _repeats(batches: Iterable[Entries], count: int, depth: int, scratch: Path) 
     if depth == _DIGEST_BYTES:
         yield from (batch[0 if number else 1 :, 2] for number, batch in enumerate(batches))
     elif count <= SORTED_DOCUMENTS:
-        entries = np.concatenate([np.zeros((0, 3), dtype=np.uint64), *batches])
-        entries = entries[np.lexsort((entries[:, 1], entries[:, 0]))]  # stable, so the first copy stays first
-        yield entries[1:, 2][(entries[1:, :2] == entries[:-1, :2]).all(axis=1)]
+        yield _repeats_in(np.concatenate([np.zeros((0, 3), dtype=np.uint64), *batches]))
     else:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             buckets = [Path(folder, str(byte)) for byte in range(_BUCKETS)]
@@ -58,6 +56,17 @@ def _repeats(batches: Iterable[Entries], count: int, depth: int, scratch: Path) 
             for byte in np.flatnonzero(sizes):
                 yield from _repeats(_read(buckets[byte]), int(sizes[byte]), depth + 1, scratch)
                 buckets[byte].unlink()
+
+
+def _repeats_in(entries: Entries) -> NDArray[np.uint64]:
+    """A quick sort by half of the digest leaves few entries for the slow sort by all columns."""
+    order = np.argsort(entries[:, 0])
+    tied = np.flatnonzero(np.diff(entries[order, 0]) == 0)
+    suspects = np.zeros(len(entries), dtype=bool)
+    suspects[tied] = suspects[tied + 1] = True
+    entries = entries[order[suspects]]
+    entries = entries[np.lexsort(entries.T[::-1])]
+    return np.asarray(entries[1:, 2][(entries[1:, :2] == entries[:-1, :2]).all(axis=1)])
 
 
 def _spill(batches: Iterable[Entries], depth: int, buckets: list[Path]) -> NDArray[np.int64]:

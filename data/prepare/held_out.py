@@ -13,6 +13,10 @@ from ..settings import HELD_OUT_CHARACTERS, HELD_OUT_FRACTION
 from .duplicates import Marks
 from .parts import CHARACTERS, NGRAMS, SPLIT_HASH, Part
 
+TOO_FEW = (
+    "No document is left to train on after the held-out split: the input has too few. "
+    "Split the text into more documents, as --text-unit line does, or pass --held-out 0."
+)
 MAX_OVERLAP = 0.5
 SPARES = 32  # in a small corpus, the next documents in line can replace one that overlaps
 _CANDIDATE = np.dtype([("hash", np.uint64), ("index", np.int64), ("characters", np.int64)])
@@ -32,7 +36,11 @@ def split_by_hash(parts: Parts, documents: int, fraction: float | None) -> HeldO
     """Hold out the documents with the lowest hashes. One that overlaps with training is trained on instead."""
     if fraction == 0:
         return HeldOut(np.zeros(0, dtype=np.int64), None)
-    ranked, wanted = _lowest_hashes(parts(), fraction)
+    total = sum(int(part.batch[CHARACTERS].to_numpy()[part.kept].sum()) for part in parts())
+    longest = total * max(0.5, fraction or 0)  # one long document must not take most of the text with it
+    ranked, wanted = _lowest_hashes(parts(), fraction, longest)
+    if not len(ranked):
+        raise UserError(TOO_FEW)
     indices, rank = np.sort(ranked), np.argsort(ranked)
     ngrams = _Ngrams(parts, documents, indices)
     first_choice = rank < wanted
@@ -68,7 +76,7 @@ def split_as_given(parts: Parts, documents: int, given_parts: int, duplicates: M
     return HeldOut(indices[held], Overlap(before=before, after=after, dropped=int((~held).sum())))
 
 
-def _lowest_hashes(parts: Iterable[Part], fraction: float | None) -> tuple[Indices, int]:
+def _lowest_hashes(parts: Iterable[Part], fraction: float | None, longest: float) -> tuple[Indices, int]:
     """List documents from the lowest hash up, and say how many of them to hold out. Any others are spares."""
     highest = max(0, int((HELD_OUT_FRACTION if fraction is None else fraction) * 2**64) - 1)
 
@@ -82,7 +90,8 @@ def _lowest_hashes(parts: Iterable[Part], fraction: float | None) -> tuple[Indic
 
     tables, size = [np.zeros(0, dtype=_CANDIDATE)], 0
     for batch, indices, kept in parts:
-        columns = batch[SPLIT_HASH].to_numpy()[kept], indices[kept], batch[CHARACTERS].to_numpy()[kept]
+        characters = batch[CHARACTERS].to_numpy()
+        columns = [one[kept & (characters <= longest)] for one in (batch[SPLIT_HASH].to_numpy(), indices, characters)]
         tables.append(pruned([np.rec.fromarrays(columns, dtype=_CANDIDATE)])[0].copy())
         if (size := size + len(tables[-1])) > len(tables[0]):  # as the table doubles, so that the time stays linear
             tables, size = [pruned(tables)[0]], 0

@@ -29,7 +29,7 @@ from ...common.workers import hidden_main_module
 from ..chinese import chinese_extra
 from ..manifest import FORMAT_VERSION, MANIFEST, Manifest, Vocabulary
 from ..readers.documents import ReadCounts, no_text, read_documents
-from ..readers.inputs import Input, find_inputs, grouped, identity
+from ..readers.inputs import File, Input, find_inputs, grouped, identity
 from ..settings import Preparation, Source
 from ..tokenizer.load import describe, document_backend
 from .merge import merge_parts
@@ -142,6 +142,8 @@ def _groups(source: Source, preparation: Preparation, vocabulary: Vocabulary, wo
     versions = {found.version for found in given}
     if not (others := [found for found in find_inputs(source) if found.version not in versions]):
         raise UserError("Every input is also named as --held-out, so nothing is left to train on.")
+    if any(isinstance(found, File) and found.peers == "many" for found in others):  # so that a copy is read alike
+        given = [found._replace(peers="many") if isinstance(found, File) else found for found in given]
     return groups_of(own, given) + groups_of(source, others)
 
 

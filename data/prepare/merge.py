@@ -18,7 +18,7 @@ from ..tokenizer.load import describe
 from ..tokenizer.lost_text import LostText
 from ..tokenizer.save import save_tokenizer
 from .duplicates import Marks, mark_duplicates
-from .held_out import split_as_given, split_by_hash
+from .held_out import TOO_FEW, split_as_given, split_by_hash
 from .parts import CHARACTERS, MERGE_COLUMNS, PartStats, digests_of, open_parts
 
 _KNOWS_NO_WORD = "The tokenizer knows no word of this text. Train one on it: `bertforge tokenizer`."
@@ -76,10 +76,7 @@ def merge_parts(
     if not predictable.any():
         raise UserError(_KNOWS_NO_WORD)
     if not splits["train"] and preparation.held_out_fraction != 1:
-        raise UserError(
-            "No document is left to train on after the held-out split: the input has too few. "
-            "Split the text into more documents, as --text-unit line does, or pass --held-out 0."
-        )
+        raise UserError(TOO_FEW)
     save_tokenizer(tokenizer, folder / TOKENIZER)
     manifest = Manifest(
         format_version=FORMAT_VERSION,

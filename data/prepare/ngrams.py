@@ -1,6 +1,7 @@
 """Fingerprint a document's text in ways that depend on neither its layout nor the tokenizer."""
 
 import hashlib
+import re
 import string
 
 import numpy as np
@@ -12,13 +13,15 @@ NGRAM_BYTES = 32  # about seven English words, or eleven Chinese characters
 ONE_IN = 16
 
 _IGNORED = (string.whitespace + string.punctuation).encode()
+_IGNORED_BEYOND_ASCII = re.compile("[\xa0«»\u2000-\u206f\u3000-\u3004\u3008-\u3020\uff01-\uff0f\uff1a-\uff1f]")
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK_BYTES = 2**16
 
 
 def folded(text: str) -> bytes:
-    """Drop letter case, white space and ASCII punctuation."""
-    return text.lower().replace("\xa0", "").encode().translate(None, _IGNORED).ljust(NGRAM_BYTES)
+    """Drop letter case, white space and the usual punctuation."""
+    text = text.lower() if text.isascii() else _IGNORED_BEYOND_ASCII.sub("", text.lower())
+    return text.encode().translate(None, _IGNORED).ljust(NGRAM_BYTES)
 
 
 def split_hashes(texts: list[bytes]) -> pa.Array:

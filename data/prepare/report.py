@@ -42,6 +42,7 @@ def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None
         print(f"{out} is already a finished corpus, and is left as it is." if is_finished(out) else waiting)
         return
     manifest, dropped = prepared.manifest, prepared.manifest.dropped
+    held_out = manifest.count_documents("held_out")
     for line in prepared.read_counts.describe_units():
         print(line)
     print(
@@ -49,8 +50,8 @@ def print_report(out: Path, prepared: Prepared | None, workers: Workers) -> None
         f"{manifest.documents:,} kept, {dropped.empty:,} empty, {dropped.duplicate:,} duplicate, "
         f"{dropped.skipped:,} skipped.\n"
         f"Wrote {out}: {manifest.documents:,} documents and {manifest.tokens:,} tokens, of which "
-        f"{manifest.count_documents('held_out'):,} documents ({manifest.count_tokens('held_out'):,} tokens) "
-        "are held out."
+        f"{counted(held_out, 'document')} ({manifest.count_tokens('held_out'):,} tokens) "
+        f"{'is' if held_out == 1 else 'are'} held out."
     )
     if overlap := manifest.held_out_overlap:
         print(_describe_overlap(overlap))

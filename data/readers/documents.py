@@ -16,8 +16,8 @@ from .text_fields import TEXT_COLUMNS, text_column, texts_in
 from .text_files import EACH_RECORD, read_text_file
 
 FAULTS_SHOWN = 5
-_NO_DOCUMENTS = "nothing, as no text field was found"
-_SETTINGS_BYTES = 2**20  # among source code, a smaller file without text is taken for settings or test data
+_NO_DOCUMENTS = "nothing, as no text field could be read. Name such a file to see why"
+_SETTINGS_BYTES = 2**20  # among text files, a smaller file without text is taken for settings or test data
 
 
 class ReadCounts(BaseModel):
@@ -46,8 +46,8 @@ class ReadCounts(BaseModel):
 def read_documents(inputs: Iterable[Input], source: Source, read_counts: ReadCounts) -> Iterator[str]:
     """Yield every document that is not empty, in order."""
     for found in inputs:
-        for location, fields, _ in _records(found, source, read_counts):
-            for text in texts_in(fields, source.text_field):
+        for index, (location, fields, _) in enumerate(_records(found, source, read_counts)):
+            for text in texts_in(fields, source.text_field, is_first=index == 0):
                 if isinstance(text, Fault) or len(text) > MAX_DOCUMENT_CHARACTERS:
                     name = found.name if isinstance(found, HubShard) else found.path
                     fault = f"{name}, {location}: {text.problem if isinstance(text, Fault) else TOO_LONG}"
@@ -96,7 +96,7 @@ def _file_records(path: FilePath, file: File, source: Source) -> tuple[str, Iter
         return read_text_file(path, file, source.text_unit, request)
     if file.format == "html":
         return "the main text of the page", read_records(path, file.format, request)
-    if file.among_code and file.size < _SETTINGS_BYTES and not _has_text(path, file, request, field):
+    if file.is_stray and file.size < _SETTINGS_BYTES and not _has_text(path, file, request, field):
         return _NO_DOCUMENTS, iter(())
     return EACH_RECORD, read_records(path, file.format, request)
 

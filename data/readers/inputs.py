@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import filterfalse
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,7 @@ from ...common.errors import UserError, suggestion
 from ...common.files import local_path
 from ..settings import Format, Source
 from .arrow import HUB_PREFIX, open_data_set
-from .formats import format_of
+from .formats import PLAIN_TEXT, format_of
 from .remote import RemoteFile, is_remote, list_remote, without_secrets
 from .splits import other_splits
 
@@ -25,6 +26,8 @@ NAMES_SHOWN = 10
 # Names that sit next to the data in a downloaded or exported folder.
 _NOT_DATA = {"readme", "license", "licence", "_success", "dataset_info", "dataset_infos", "__macosx", "node_modules"}
 
+_HIDDEN = re.compile(r"(^|/)(\.|~\$)")  # Office keeps ~$NAME while NAME is open
+
 Peers = Literal["none", "few", "many"]
 Location = Path | RemoteFile
 AnyLocation = TypeVar("AnyLocation", bound=Location)
@@ -36,7 +39,7 @@ class File(NamedTuple):
     size: int
     version: str  # changes when the file does
     peers: Peers = "none"  # how many other inputs there are, which hints at whether a file is one document
-    among_code: bool = False  # in a source tree, a JSON file or a table need not hold text
+    is_stray: bool = False  # among text files or source code, a JSON file or a table need not hold text
 
 
 class HubShard(NamedTuple):
@@ -61,7 +64,7 @@ def find_inputs(source: Source) -> list[Input]:
 
 def identity(found: Input) -> str:
     """Return a string that changes when the input's documents may have."""
-    return found.version if isinstance(found, HubShard) else repr((found.version, found.peers, found.among_code))
+    return found.version if isinstance(found, HubShard) else repr((found.version, found.peers, found.is_stray))
 
 
 def grouped(inputs: list[Input]) -> list[list[Input]]:
@@ -113,17 +116,17 @@ def _walk(folder: Path, split: str) -> Iterator[Path]:
 
 def _folder(folder: str, files: Mapping[str, Location], source: Source) -> Iterator[File]:
     """Choose the data among a folder's files, which are keyed by their names relative to it."""
-    files = {name: file for name, file in files.items() if "/." not in f"/{name}"}
+    files = {name: file for name, file in files.items() if not _HIDDEN.search(name)}
     extras = {name for name in files if _NOT_DATA & {PurePosixPath(part).stem.lower() for part in name.split("/")}}
     _say_left_out([files[name] for name in sorted(extras)], "that only come with the data")
     known = set(_of_known_format([file for name, file in files.items() if name not in extras], source))
     names = [name for name, file in files.items() if file in known]
-    data = [name for name in names if (source.format or format_of(files[name].name)) != "code"]
-    others = other_splits(data, source.split, folder)
+    formats = {name: source.format or format_of(files[name].name) for name in names}
+    others = other_splits([name for name in names if formats[name] != "code"], source.split, folder)
     left_out = [files[name] for name in sorted(others)]
-    _say_left_out(left_out, f"outside the split {source.split}", "Name such a file to read it.")
-    among_code = 2 * len(data) <= len(names)
-    return (_file(files[name], source)._replace(among_code=among_code) for name in names if name not in others)
+    _say_left_out(left_out, f"outside the split {source.split}", "To add one to it, name that file.")
+    is_stray = 4 * sum(kind not in (*PLAIN_TEXT, "html") for kind in formats.values()) <= len(names)
+    return (_file(files[name], source)._replace(is_stray=is_stray) for name in names if name not in others)
 
 
 def _of_known_format(paths: list[AnyLocation], source: Source) -> list[AnyLocation]:
@@ -145,6 +148,8 @@ def _file(path: Location, source: Source) -> File:
         raise UserError(
             f"Cannot tell the format of {path} from its name. Give it a suffix such as .txt, .jsonl, .csv or .py, "
             f"or give one of these as --format: {', '.join(get_args(Format))}."
+            + " The URL of a folder ends in /."
+            * isinstance(path, RemoteFile)
         )
     if isinstance(path, RemoteFile):
         return File(path, kind, GROUP_BYTES if path.size is None else path.size, path.version)

@@ -65,14 +65,15 @@ def table_records(lines: Lines, path: FilePath, request: Request, separators: Se
 def is_saved_sheet(path: FilePath, request: Request) -> bool:
     """Check whether a .txt file is a table with a header, as a spreadsheet that is saved as "Unicode text" is."""
     top = list(islice(read_lines(path, request.encoding), HEADER_WITHIN_LINES))
-    header = find_header(top, request, "\t")
-    if header is None:
-        return False
-    rows = [line for number, line in _filled(top).items() if number >= header.line]
-    with_tabs = sum("\t" in row for row in rows)
-    if len(header.names) == 1:  # other names, such as "Contents", may well be the first line of a book
-        return header.line == 1 and header.names[0].lower() == "text" and len(rows) > 1 and not with_tabs
-    return 2 * with_tabs > max(2, len(rows))
+    header, filled = find_header(top, request, "\t"), _filled(top)
+    tabs = [line.strip().count("\t") for number, line in filled.items() if not header or number >= header.line]
+    if header is None:  # even without a known name it is a table, and a corpus needs to be told its column
+        return bool(request.only_column) and len(tabs) > 2 and len(set(tabs)) == 1 and tabs[0] > 0
+    if len(header.names) > 1:
+        return header.line in list(filled)[:3] and len(tabs) > 1 and tabs[1] > 0
+    name = header.names[0].lower()
+    is_a_header = name == "text" or (bool(request.only_column) and name != "contents")  # a book may start with that
+    return is_a_header and header.line == 1 and len(tabs) > 1 and not any(tabs)
 
 
 def _filled(top: Sequence[tuple[int, str | Fault]]) -> dict[int, str]:
@@ -105,7 +106,7 @@ def _without_header(path: FilePath, lines: dict[int, str], request: Request, sep
     if request.only_column or not lines:
         raise UserError(
             f"{path} has no header that names its text among {[name[:40] for name in max(rows, key=len)[:20]]}. "
-            "Name the column with --text-field, add a header, or use --format text."
+            "Name the column with --text-field, add a header, or give --format text --text-unit line."
         )
     if all(len(row) == len(_COLA) and row[1] in ("0", "1") and not row[2].strip("*?") for row in rows):
         return Header(0, separator, _COLA)

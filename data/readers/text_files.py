@@ -9,7 +9,7 @@ from itertools import chain
 from ..settings import TextUnit
 from .inputs import File
 from .json_files import read_json
-from .layout import ENDS_A_SENTENCE, HEAD_CHARACTERS, Layout, Unit, find_layout, unwrapped
+from .layout import HEAD_CHARACTERS, Layout, Unit, find_layout
 from .records import (
     MAX_DOCUMENT_CHARACTERS,
     TOO_LONG,
@@ -22,6 +22,7 @@ from .records import (
     read_lines,
 )
 from .tables import is_saved_sheet, table_records
+from .wrapping import ENDS_A_SENTENCE, unwrapped
 
 EACH_RECORD = "each record"
 _DESCRIPTIONS: dict[Unit, str] = {
@@ -32,8 +33,10 @@ _DESCRIPTIONS: dict[Unit, str] = {
     "file": "the whole file",
 }
 _BLANK_LINES: dict[Unit, int] = {"block": 1, "section": 2}
+_SHORTEST_CUT: dict[Unit, int] = {"passage": 500, "section": 5_000}
 _BOUNDARY = ""  # stands for a line that ends any document; no line of a file is this short
 _DOC_TAG = re.compile(r"</?doc( .*)?>\s*$")
+_FASTA = re.compile(r">.*\n[A-Za-z]{40,}\n")
 _PASSAGE_CHARACTERS = 250_000
 
 
@@ -46,9 +49,9 @@ def read_text_file(path: FilePath, file: File, unit: TextUnit, request: Request)
     lines, texts = chain(head, lines), [line for _, line in head if isinstance(line, str)]
     first = next(filter(str.strip, texts), "")
 
-    if file.format == "fasta":
+    if file.format == "fasta" or (file.format == "text" and unit == "auto" and _FASTA.match("".join(texts[:3]))):
         sequences = ((number, _BOUNDARY if line[0] == ">" else line) for number, line in lines)
-        records = _records(_join(sequences, "passage", _PASSAGE_CHARACTERS))
+        records = _records(_join(sequences, "passage", _length(file, "passage")))
         return "each sequence", (_edited(record, lambda text: "".join(text.split())) for record in records)
     if file.format == "text" and _DOC_TAG.match(first):
         lines = ((number, _without_markup(line, unit)) for number, line in lines)
@@ -64,14 +67,18 @@ def read_text_file(path: FilePath, file: File, unit: TextUnit, request: Request)
         layout = find_layout(path, texts, one_of_many=file.peers == "many")
     else:
         layout = Layout("file" if file.format == "code" else "passage")
-    # The only file of an input needs enough passages for some to be held out.
-    alone = file.peers == "none" and layout.unit == "passage"
-    length = min(max(file.size // 40, 500), _PASSAGE_CHARACTERS // 10) if alone else _PASSAGE_CHARACTERS
-    records = _records(lines if layout.unit == "line" else _join(lines, layout.unit, length))
+    records = _records(lines if layout.unit == "line" else _join(lines, layout.unit, _length(file, layout.unit)))
     if not layout.width:
         return _DESCRIPTIONS[layout.unit], records
     joined = (_edited(record, lambda text: unwrapped(text, layout.width)) for record in records)
     return f"{_DESCRIPTIONS[layout.unit]}, with its wrapped lines joined", joined
+
+
+def _length(file: File, unit: Unit) -> int:
+    """Return the length from which a document is cut. The only file of an input must give some to hold out."""
+    if file.peers != "none" or unit not in _SHORTEST_CUT:
+        return _PASSAGE_CHARACTERS
+    return min(max(file.size // 40, _SHORTEST_CUT[unit]), _PASSAGE_CHARACTERS // 10)
 
 
 def _without_markup(line: str | Fault, unit: TextUnit) -> str | Fault:

@@ -21,6 +21,8 @@ def read_workbook(path: FilePath, request: Request) -> Iterator[Record]:
     chosen = [name for name, sheet in sheets.items() if find_header(sheet, request, ",")] or list(sheets)
     if len(chosen) > 1 and not request.only_column:  # they may well be a task's training and test rows
         raise UserError(f"In {path}, any of the sheets {chosen} may hold the rows. Save one in a file of its own.")
+    if len(chosen) > 1:
+        warn(f"{path}: reading all of the sheets {chosen}.")
     if others := [name for name in sheets if name not in chosen]:
         warn(f"{path}: left out the sheets {others}, which have no column with a known name.")
     for name in chosen:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ... import api
+from ...common.errors import UserError
 from ...data.settings import HELD_OUT_CHARACTERS, HELD_OUT_FRACTION
 from ..options import TOKENIZER_HELP, add_inputs, add_max_lost, add_part, positive, source_of
 
@@ -29,7 +30,15 @@ def run(args: Namespace) -> None:
 
 
 def _held_out(values: list[str]) -> float | list[str] | None:
+    inputs = [value for value in values if not _is_number(value)]
+    if inputs and inputs != values:
+        raise UserError("--held-out takes either a fraction or inputs, and not both.")
+    return inputs or (float(values[-1]) if values else None)
+
+
+def _is_number(text: str) -> bool:
     try:
-        return list(map(float, values))[-1] if values else None
+        float(text)
     except ValueError:
-        return values
+        return False
+    return True

@@ -78,5 +78,5 @@ def test_a_model_gives_the_answers_of_the_commands(tmp_path, cli, tokenizer):
 def test_a_source_says_how_inputs_are_read(tmp_path, tokenizer_dir):
     (tmp_path / "posts.csv").write_text("id,post\n1,the list\n2,a name\n3,返回\n", encoding="gb18030")
     source = api.Source((tmp_path / "posts.csv",), text_field="post", encoding="gb18030")
-    corpus = api.prepare(source, tokenizer_dir, tmp_path / "corpus", held_out=0, workers=1)
+    corpus = api.prepare(source, tokenizer_dir, tmp_path / "corpus", held_out=0, max_lost=1, workers=1)
     assert open_corpus(corpus).manifest.count_documents("train") == 3

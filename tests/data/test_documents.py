@@ -88,6 +88,40 @@ def test_paragraphs_between_blank_lines_are_asked_about(tmp_path):
     assert documents(tmp_path / "a.txt", text_unit="block") == groups
 
 
+@pytest.mark.parametrize(("articles", "lines", "length"), [(2, 60, 1), (9, 6, 4), (9, 6, 9)])
+def test_groups_of_lines_that_keep_to_a_topic_are_documents(tmp_path, articles, lines, length):
+    def about(topic, seed):
+        return " ".join(sentences(seed, length)) + "".join(
+            f" {letter}{topic}word." for letter in "abcdefghijklmnopqr"[: 9 * length]
+        )
+
+    groups = ["\n".join(about(topic, 100 * topic + line) for line in range(lines)) for topic in range(articles)]
+    assert read(tmp_path, "\n\n".join(groups)) == groups
+
+
+def test_wrapped_thai_and_changing_widths_are_recognised(tmp_path):
+    thai = "".join(random.Random(0).choices(["แมว", "กิน", "ปลา", "ที่บ้าน", "วันนี้"], k=3_000))
+    passages = read(tmp_path, wrapped(thai))
+    assert "".join(passages) == thai and len(passages) < 9
+    mixed = [wrapped(text, 50 if number < 33 else 79) for number, text in enumerate(PROSE)]
+    assert len(read(tmp_path, "\n".join(mixed))) < 30
+    with pytest.raises(UserError, match="run on into the next"):
+        read(tmp_path, "\n".join(map(wrapped, PROSE)).replace("\n", "\n\n"))
+
+
+def test_gaps_on_a_title_page_do_not_make_the_book_one_document(tmp_path):
+    passages = read(tmp_path, "Title\n\n\nby Nobody\n\n\n" + "\n\n".join(map(wrapped, PROSE * 5)))
+    assert max(map(len, passages)) < 12_000
+
+
+@pytest.mark.parametrize(("name", "length"), [("{}.txt", 9), ("shard-{}.txt", 1)])
+def test_many_small_shards_keep_a_document_on_each_line(tmp_path, name, length):
+    for number in range(20):
+        lines = (" ".join(sentences(10 * number + line, length)) for line in range(5))
+        (tmp_path / name.format(number)).write_text("\n".join(lines))
+    assert len(documents(tmp_path)) == 100
+
+
 def test_each_of_many_small_files_is_a_document(tmp_path):
     for number, story in enumerate(STORIES):
         (tmp_path / f"{number:02d}.txt").write_text("\n".join(story))
@@ -121,6 +155,7 @@ def test_code_keeps_its_indentation(tmp_path):
 
 
 def test_fasta(tmp_path):
+    assert read(tmp_path, f">one\n{'ACGT' * 15}\nAC\n>two\nTTGA\n") == ["ACGT" * 15 + "AC", "TTGA"]
     assert read(tmp_path, ">one human\nACGT\nAC\n\n>two\nTTGA\n", "a.fa") == ["ACGTAC", "TTGA"]
 
 
@@ -134,13 +169,16 @@ def test_wikiextractors_output(tmp_path):
     assert documents(tmp_path) == ["A\n\nR&D is work.\nMore.", "B", "C", "D", "E"]
 
 
-@pytest.mark.parametrize(("declared", "encoding"), [("", "utf-8"), ("gb2312", "gbk"), ("gb2312", "utf-16")])
+@pytest.mark.parametrize(
+    ("declared", "encoding"), [("", "utf-8"), ("gb2312", "gbk"), ("gb2312", "utf-16"), ("utf-16", "utf-8")]
+)
 def test_a_web_page_is_its_main_text(tmp_path, declared, encoding):
-    page = f"""<html><head><meta charset="{declared}"><script>var x;</script></head>
+    page = f"""<html><head><meta charset="{declared}"><title/><script>var x;</script></head>
         <body><nav><a href="/">Home</a></nav>
         <article><h1>北京</h1><p>Salt &amp; <b>pepper</b>
-        go well.</p></article><footer>Imprint</footer></body></html>"""
-    assert read(tmp_path, page.encode(encoding), "a.html") == ["北京\n\nSalt & pepper go well."]
+        go well.</p><ul><li>So does a list.</li></ul></article><ul><li><a href="/a">Menu</a></li></ul>
+        <footer>Imprint</footer></body></html>"""
+    assert read(tmp_path, page.encode(encoding), "a.html") == ["北京\n\nSalt & pepper go well.\n\nSo does a list."]
 
 
 def workbook(path, **sheets):
@@ -176,6 +214,10 @@ def test_a_sheet_saved_as_unicode_text(tmp_path):
     for labelled in (True, False):
         assert [one.text for one in read_task(str(tmp_path / "a.txt"), FileSettings(), labelled).examples] == CELLS
     assert read(tmp_path, 'Text\r\n"one, more"\r\ntwo\r\n'.encode("utf-16")) == ["one, more", "two"]
+    assert read(tmp_path, 'id\tText\n1\t"a\nb\nc\nd"\n') == ["a\nb\nc\nd"]
+    with pytest.raises(UserError, match=r"among \['id', 'review'\].*--text-field"):
+        read(tmp_path, "id\treview\n1\tgood\n2\tbad\n")
+    assert documents(tmp_path / "a.txt", text_field="review") == ["good", "bad"]
 
 
 def test_files_of_no_known_kind_are_skipped_counted_and_named(tmp_path, capsys):
@@ -193,7 +235,7 @@ def test_a_source_tree_may_hold_settings_and_files_called_train_and_test(tmp_pat
         (tmp_path / name).write_text(content)
     read_counts = ReadCounts()
     assert documents(tmp_path, read_counts=read_counts) == ["b", "a", "c"]
-    assert "package.json: nothing, as no text field was found" in read_counts.describe_units()[0]
+    assert "package.json: nothing, as no text field" in read_counts.describe_units()[0]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +248,22 @@ def test_a_folder_gives_its_training_split(tmp_path, capsys, pattern):
     assert documents(tmp_path, split="dev") == ["validation"]
     with pytest.raises(UserError, match="has no split extra"):
         documents(tmp_path, split="extra")
+
+
+@pytest.mark.parametrize(
+    ("names", "split", "expected"),
+    [
+        ("labels notes test train vocab", "train", "labels notes train vocab"),
+        ("corpus test valid", "train", "corpus"),
+        ("test valid", "train", "test valid"),
+        ("extra-0 train-0 validation-0", "validation", "validation-0"),
+        ("extra-0 train-0 validation-0", "extra", "extra-0"),
+    ],
+)
+def test_splits_among_other_files(tmp_path, names, split, expected):
+    for name in names.split():
+        (tmp_path / f"{name}.txt").write_text(name)
+    assert documents(tmp_path, split=split) == expected.split()
 
 
 def test_articles_about_trains_and_tests_are_not_splits(tmp_path):
@@ -225,6 +283,8 @@ ARTICLES = [{"id": number, "text": text} for number, text in enumerate(PROSE)]
         ({"text": "news feed", "authors": [{"name": "a"}], "articles": ARTICLES}, "articles.text"),
         ({"content": "news feed", "data": {"articles": ARTICLES}}, "data.articles.text"),
         ({"content": "news feed", "articles": PROSE}, "articles.*"),
+        ({"content": "news feed", "articles": [{"summary": text} for text in PROSE]}, "articles.summary"),
+        ({"content": "news feed", "articles": {one["id"]: one for one in ARTICLES}}, "articles.*.text"),
     ],
 )
 @pytest.mark.parametrize("copies", [1, 2])
@@ -239,3 +299,5 @@ def test_a_title_is_not_taken_for_the_documents_beside_it(tmp_path, record, path
 def test_annotations_beside_a_text_are_not_documents(tmp_path):
     record = {"text": "Ann met Bob.", "entities": [{"text": "Ann"}, {"text": "Bob"}], "links": ["x" * 99, "y" * 99]}
     assert read(tmp_path, json.dumps(record), "a.json") == ["Ann met Bob."]
+    later = json.dumps({"text": "A post.", "comments": ARTICLES})
+    assert read(tmp_path, f"{json.dumps(record)}\n{later}", "a.json") == ["Ann met Bob.", "A post."]

@@ -6,6 +6,7 @@ import string
 import pytest
 from support import prepare, stored, write_json_lines
 
+from bertforge import api
 from bertforge.data.corpus import open_corpus
 from bertforge.data.prepare import held_out
 from bertforge.data.settings import Source, TokenizerOptions
@@ -60,6 +61,22 @@ def test_a_held_out_document_with_a_near_copy_in_training_is_trained_on(tmp_path
     assert not fraction or (overlap.dropped > 15 and 0.3 < overlap.before < 0.8)
 
 
+def test_a_document_with_most_of_the_text_is_never_held_out(tmp_path, tokenizer):
+    for seed in range(3):
+        corpus = prepare(tmp_path / str(seed), ["title", *unrelated(1, 500, seed)], tokenizer, held_out_fraction=0.4)
+        assert texts_of(corpus, "held_out") == {"title"}
+
+
+def test_copies_of_some_files_of_a_folder_are_kept_out_of_training(tmp_path, tokenizer_dir):
+    texts = unrelated(25, words=20)
+    for folder, count in (("all", 25), ("mine", 3)):
+        (tmp_path / folder).mkdir()
+        for number, text in enumerate(texts[:count]):
+            (tmp_path / folder / f"{number}.txt").write_text(f"{text[:59]}\n{text[60:]}")
+    out = api.prepare(tmp_path / "all", tokenizer_dir, tmp_path / "out", held_out=tmp_path / "mine", workers=1)
+    assert [texts_of(open_corpus(out), split) for split in ("held_out", "train")] == [{*texts[:3]}, {*texts[3:]}]
+
+
 def test_a_quotation_is_reported_and_its_document_stays(tmp_path, tokenizer):
     (quotation,) = unrelated(1, words=100, seed=1)
     corpus = prepare(tmp_path, [f"{text} {quotation}" for text in unrelated(50, 300)], tokenizer, held_out_fraction=0.3)
@@ -77,7 +94,7 @@ def test_the_users_own_files_are_held_out_and_kept_out_of_training(tmp_path, cli
     texts, own = unrelated(30), unrelated(5, seed=1)
     (data := tmp_path / "data").mkdir()
     quoting = f"{texts[0]} {own[4]}"
-    write_json_lines(data / "a.jsonl", [own[0], own[1].upper().replace(" ", "\n"), quoting, *texts[1:]])
+    write_json_lines(data / "a.jsonl", [own[0], own[1].upper().replace(" ", "，\n"), quoting, *texts[1:]])
     first, second = write_json_lines(data / "b.jsonl", own[:3]), write_json_lines(tmp_path / "c.jsonl", own[3:])
     command = "prepare", "--tokenizer", tokenizer_dir, "--out", tmp_path / "out", "--workers=1", "--held-out", first
     assert "nothing is left to train on" in cli(*command, first)[1]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import checkpoints, events, metrics, small, train
+from tokenizers import normalizers
 from transformers import AutoModel, pipeline
 
 from bertforge.hub import models
@@ -82,7 +83,7 @@ def test_an_export_with_other_outputs_is_not_kept(tmp_path, runs, cli, monkeypat
 def test_an_export_with_other_token_ids_is_not_kept(tmp_path, runs, cli, monkeypatch):
     def lowercasing(run, record):
         tokenizer = models.tokenizer_of(run, record)
-        tokenizer.backend_tokenizer.normalizer.lowercase = True
+        tokenizer.backend_tokenizer.normalizer = normalizers.Lowercase()
         return tokenizer
 
     monkeypatch.setattr("bertforge.hub.export.tokenizer_of", lowercasing)

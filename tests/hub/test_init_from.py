@@ -10,7 +10,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support import assert_identical_runs, attempt, metrics, on_ranks, prepare, refused, signal_at, train
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, BertTokenizer
 from transformers.utils import cached_file
 
 from bertforge.common.errors import UserError
@@ -201,7 +201,7 @@ def test_pickles_are_not_loaded(tmp_path, corpus, source):
 
 
 def test_a_corpus_of_another_tokenizer_is_refused_by_the_doctor_and_the_run(tmp_path, source, documents):
-    corpus = prepare(tmp_path, documents[:20], AutoTokenizer.from_pretrained(source, do_lower_case=True))
+    corpus = prepare(tmp_path, documents[:20], BertTokenizer.from_pretrained(source, do_lower_case=True))
     settings, command = continued(source, corpus, tmp_path / "run"), f"prepare TEXT... --tokenizer {source} --out"
     assert command in refused(settings) and not (tmp_path / "run/config.yaml").exists()
     status, output = on_ranks(partial(examine, Plan(settings, None, None, True)), 1)

@@ -4,8 +4,9 @@ import json
 import shutil
 
 import pytest
-from support import checkpoints, metrics, prepare, signal_at, small, train
+from support import checkpoints, metrics, prepare, signal_at, small, train, write_json_lines
 
+from bertforge.data.settings import Source
 from bertforge.hub.models import find_model
 from bertforge.train.checkpoint.run_dir import RunDir
 
@@ -14,8 +15,9 @@ OVERFITTING = "train.steps=120 optimizer.lr=0.02 eval.every=20 eval.rows=64 chec
 
 @pytest.fixture(scope="module")
 def few_documents(tmp_path_factory, documents, tokenizer):
-    texts = [document[:100] for document in documents[:60]]
-    return prepare(tmp_path_factory.mktemp("few"), texts, tokenizer, held_out_fraction=0.95)
+    folder, texts = tmp_path_factory.mktemp("few"), [document[:100] for document in documents[:60]]
+    held_out = Source((write_json_lines(folder / "held_out.jsonl", texts[4:]),))
+    return prepare(folder, texts[:4], tokenizer, held_out_inputs=held_out)
 
 
 @pytest.fixture(scope="module")
