@@ -1,6 +1,6 @@
 """Fine-tune a model, load one, and use it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 from ..common.errors import UserError
 from ..common.files import local_path
 from ..common.settings import Overrides, load_sections, parse_overrides
-from ..data.settings import HELD_OUT_ROWS, Source
+from ..data.manifest import MANIFEST
+from ..data.settings import COMPARED_WORDS, HELD_OUT_ROWS, Inputs, Source
 from ..tasks.examples import Example, Prediction
 from ..tasks.settings import FinetuneSettings, ReadingSettings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-    from ..tasks.masked_lm import Candidate
+    from ..tasks.language_model.masked_lm import Candidate
     from ..tasks.predictor import Predictor
 
 
@@ -51,6 +52,21 @@ def load(model: str | Path, *, backbone: str | None = None) -> "Model":
     return Model(str(model), backbone, has_task_head(str(model)))
 
 
+def compare(models: Sequence[str | Path], data: Inputs, *, words: int = COMPARED_WORDS) -> list[dict[str, Any]]:
+    """Score masked language models on the same masked words of a text, and return a row for each."""
+    from ..hub.models import load_masked_lm
+    from ..tasks.language_model.compare import compare_models
+
+    if _is_corpus(source := Source.of(data)):
+        raise UserError(f"{source.inputs[0]} is a prepared corpus, which holds one tokenizer's ids. Give text files.")
+    names = [str(models)] if isinstance(models, str | Path) else map(str, models)
+    return compare_models({name: load_masked_lm(name) for name in names}, source, words)
+
+
+def _is_corpus(source: Source) -> bool:
+    return Path(source.inputs[0], MANIFEST).exists()
+
+
 @dataclass
 class Model:
     name: str
@@ -76,7 +92,7 @@ class Model:
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Candidate]]":
         """Return the likeliest tokens for each [MASK] in the text, with their probabilities."""
-        from ..tasks.masked_lm import fill_masks
+        from ..tasks.language_model.masked_lm import fill_masks
 
         return fill_masks(*self._masked_lm, text, top)
 
@@ -88,14 +104,20 @@ class Model:
         report: str | Path | None = None,
         seq_len: int | None = None,
         rows: int = HELD_OUT_ROWS,
-    ) -> dict[str, float]:
-        """Score a task model on a labelled file, or a masked language model on a corpus or on text."""
+        hide_later_pieces: bool = False,
+    ) -> dict[str, Any]:
+        """Score a task model on a labelled file, or a masked language model on a corpus, text or minimal pairs."""
         source = Source.of(data)
         if not self.has_task_head:
             if settings or report:
                 raise UserError(f"{self.name} has no head for a task, so it takes no settings and gives no --report.")
-            from ..tasks.masked_lm import evaluate_text
+            from ..data.scoring.pair_files import read_pairs
+            from ..tasks.language_model.masked_lm import evaluate_pairs, evaluate_text
 
+            if not _is_corpus(source) and not source.text_field and (pairs := read_pairs(source)):
+                return evaluate_pairs(*self._masked_lm, pairs, hide_later_pieces)
+            if hide_later_pieces:
+                raise UserError("--hide-later-pieces is for minimal pairs, with sentence_good and sentence_bad.")
             return evaluate_text(*self._masked_lm, source, seq_len, rows)
         from ..tasks.apply import evaluate_file
 

@@ -19,6 +19,7 @@ from ..train.settings import Settings
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ..train.checkpoint.teacher import Teacher
     from ..train.runtime.ranks import Ranks
 
 
@@ -44,12 +45,15 @@ def pretrain(
 
 def run_rank(settings: Settings, ranks: "Ranks") -> bool:
     """What each rank does: train, and export at the end. Returns whether the run is finished."""
+    from ..hub.probe import open_probe
+    from ..train.checkpoint.resume import Importer
     from ..train.job import run_job  # this imports DeepSpeed, which must come after the choice of device
 
     if ranks.is_leader:
         reports.run_begins(settings.run.dir)
     with closing(DirectoryLock(settings.run.dir)) as lock:
-        step = run_job(settings, ranks, lock, _first_weights).step
+        probe = ranks.from_leader(partial(open_probe, settings)) if settings.eval.probe else None
+        step = run_job(settings, ranks, lock, Importer(_first_weights, _teacher), probe).step
         ranks.shut_down()
         if ranks.is_leader and step == settings.train.steps:
             watchdog.stop()
@@ -70,6 +74,12 @@ def _first_weights(settings: Settings, mixture: Mixture) -> "dict[str, Tensor]":
     for remark in remarks:
         say(remark)
     return weights
+
+
+def _teacher(settings: Settings, mixture: Mixture) -> "Teacher":
+    from ..hub.teacher import import_teacher
+
+    return import_teacher(settings, mixture)
 
 
 def export(model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None) -> Path:

@@ -13,7 +13,7 @@ from peer import fit
 from transformers import BertConfig, BertForMaskedLM, set_seed
 
 from bertforge.data.corpus import open_corpus
-from bertforge.tasks.masked_lm import score_held_out
+from bertforge.tasks.language_model.masked_lm import score_held_out
 from bertforge.train.settings import Settings
 
 MASK_RATE = 0.15

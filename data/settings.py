@@ -18,6 +18,7 @@ VOCAB_SIZE = 30_522
 MAX_LOST = 0.1  # a command stops if its tokenizer loses a larger fraction of the characters
 HELD_OUT_FRACTION, HELD_OUT_CHARACTERS = 0.01, 10_000_000  # by default, the smaller of the two is held out
 HELD_OUT_ROWS = 2_048
+COMPARED_WORDS = 2_000
 SHARD_TOKENS = 2**25
 PART_BYTES = 2**22
 

@@ -1,36 +1,45 @@
-"""Derive the model settings from the source model that `model.init_from` names."""
+"""Derive the model settings from the models that `model.init_from` and `distill.teacher` name."""
 
 from contextlib import suppress
 from typing import Any
 
 from ..common.errors import UserError
+from ..data.stream.mixture import open_mixture
 from ..model.settings import ModelSettings
 from ..train.checkpoint.format import list_checkpoints
 from ..train.checkpoint.run_dir import RunDir, parse_run_name
+from ..train.checkpoint.teacher import find_copy
 from ..train.settings import Settings
 
-_OVERRIDABLE = {"init_from", "dropout", "extension", "max_positions", "rope_base"}  # the rest come from the source
+# The other settings come from the source.
+_OVERRIDABLE = {"init_from", "new_vocabulary", "dropout", "extension", "max_positions", "rope_base"}
 
 
 def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]) -> dict[str, Any]:
     """Merge `given`, the model section, with the source's settings.
 
-    The source's shape overrides a recipe's. A key in `typed` was set by the user, so it must match the source.
+    The source's shape overrides a recipe's. A key in `typed` was set by the user, so it must match the source,
+    except for the number of layers.
     """
     name = given["init_from"] = str(given["init_from"])
     source = _saved_settings(planned, name)
     if source is None:
         from .init_from import source_settings  # imports transformers, which a resume does not need
 
-        source = source_settings(name).model_copy(update={"extension": ModelSettings().extension})
+        how_it_was_made = ModelSettings().model_dump(include={"extension", "new_vocabulary"})
+        source = source_settings(name).model_copy(update=how_it_was_made)
+        if source.roberta and given.get("new_vocabulary"):  # `transformers` counts its positions from the padding id
+            offset = open_mixture(planned.data.corpus).vocabulary.pad + 1
+            source = source.model_copy(update={"position_offset": offset})
     shape = source.model_dump()
-    for key in typed - _OVERRIDABLE:
+    overridable = _OVERRIDABLE | (typed & {"layers"})
+    for key in typed - overridable:
         if given[key] != str(shape[key]) and _number(given[key]) != shape[key]:
             raise UserError(
                 f"{name} has model.{key}={shape[key]}, and the shape follows from it. Leave the setting out."
             )
     longest = max(phase.seq_len for phase in planned.schedules.phases)
-    chosen = {key: value for key, value in given.items() if key in _OVERRIDABLE}
+    chosen = {key: value for key, value in given.items() if key in overridable}
     settings = shape | {"max_positions": max(source.max_positions, longest)} | chosen
     growth = (_number(settings["max_positions"]) or source.max_positions) / source.max_positions
     if growth < 1:
@@ -39,6 +48,22 @@ def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]
         # NTK-aware scaling: the slowest rotation covers the same angle over the new length, and the fastest stays.
         settings["rope_base"] = source.rope_base * growth ** (source.head_size / max(2, source.head_size - 2))
     return settings
+
+
+def teacher_settings(settings: Settings) -> ModelSettings:
+    """Return the shape of distill.teacher, from the run's own copy if it has one."""
+    if copy := find_copy(settings):
+        shape = copy[1].model
+    else:
+        from .init_from import source_settings
+
+        shape = source_settings(str(settings.distill.teacher))
+    if (longest := max(phase.seq_len for phase in settings.schedules.phases)) > shape.max_positions:
+        raise UserError(
+            f"The teacher {settings.distill.teacher} has {shape.max_positions} positions, and the run has rows of "
+            f"{longest}. Set data.seq_len={shape.max_positions}, or name another teacher."
+        )
+    return shape
 
 
 def _saved_settings(planned: Settings, name: str) -> ModelSettings | None:

@@ -40,6 +40,8 @@ def write_model_card(folder: Path, run: RunDir, record: Record, hf_model: PreTra
     if model.init_from:
         source = code_span(base_model or Path(model.init_from).name)
         facts["Started from"] = f"{source}, whose licence and biases carry over"
+    if teacher := settings.distill.teacher:
+        facts["Distilled from"] = f"{code_span(hub_id(teacher) or Path(teacher).name)}, whose biases carry over"
     if scores := last_line(run, "eval_loss", progress.step):
         facts["Held-out loss"] = (
             f"{scores['eval_loss']:.4f}, accuracy {scores['eval_accuracy']:.1%} (step {scores['step']:,}, 15% masked)"

@@ -68,7 +68,7 @@ def load_masked_lm(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]
     else:
         with loading(found, "model"):
             model, report = AutoModelForMaskedLM.from_pretrained(
-                found, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+                found, dtype=torch.float32, weights_only=True, trust_remote_code=False, output_loading_info=True
             )
         if report["missing_keys"]:
             raise UserError(

@@ -19,8 +19,10 @@ from ..common.signals import release_signals
 from ..data.corpus import Corpus
 from ..data.settings import VOCAB_SIZE
 from ..data.stream.mixture import Mixture, open_mixture
+from ..hub.probe import open_probe
 from ..train.checkpoint.resume import find_start, require_rows_for_all_ranks
 from ..train.checkpoint.run_dir import RunDir
+from ..train.checkpoint.teacher import find_copy, require_intact
 from ..train.engine.config import deepspeed_config
 from ..train.estimates import footprint, forecast
 from ..train.runtime import watchdog
@@ -97,6 +99,10 @@ def _examine_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | No
             report.check("tokenizer", partial(_tokenizer, corpus))
         if report.check("run", partial(_run, settings, mixture)) and settings.model.init_from:
             report.check("source", partial(_source, settings, mixture))
+        if settings.distill.teacher:
+            report.check("teacher", partial(_teacher, settings, mixture))
+        if settings.eval.probe:
+            report.check("probe", lambda: f"{len(open_probe(settings).sentences) // 2:,} minimal pairs")
     report.check("disk", partial(_disk, settings, vocab_size))
     if gpu:
         report.check("gpu", partial(_support, gpu))
@@ -174,12 +180,22 @@ def _source(settings: Settings, mixture: Mixture) -> str:
     return "\n".join([f"{settings.model.init_from} is fetched, and every tensor is accounted for", *remarks])
 
 
+def _teacher(settings: Settings, mixture: Mixture) -> str:
+    from ..hub.teacher import import_teacher
+
+    if copy := find_copy(settings, mixture.vocabulary.fingerprint):
+        require_intact(*copy)
+        return f"{copy[0]} is an intact copy of {settings.distill.teacher}"
+    import_teacher(settings, mixture)
+    return f"{settings.distill.teacher} is fetched, and has the corpus's tokenizer"
+
+
 def _disk(settings: Settings, vocab_size: int) -> str:
     path = settings.run.dir.absolute()
     folder = next(folder for folder in (path, *path.parents) if folder.exists())
     if not os.access(folder, os.W_OK):
         raise UserError(f"{folder} is not writable. Choose another run.dir.")
-    needed = footprint.disk_bytes(settings, footprint.count_parameters(settings, vocab_size))
+    needed = footprint.disk_bytes(settings, vocab_size)
     used = sum(file.stat().st_size for file in RunDir(path).checkpoints.glob("step-*/*"))
     free = shutil.disk_usage(folder).free
     found = f"checkpoints and export need {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free"

@@ -25,16 +25,19 @@ class Embeddings(nn.Module):
         super().__init__()
         self.learned_positions, self.position_offset = not settings.modern, settings.position_offset
         self.tokens = EmbeddingTable(vocab_size + -vocab_size % VOCAB_MULTIPLE, settings.hidden)
+        self.has_segments = settings.has_segments
         if self.learned_positions:
             self.positions = EmbeddingTable(settings.position_offset + settings.max_positions, settings.hidden)
+        if self.has_segments:
             self.segments = EmbeddingTable(settings.segments, settings.hidden)
         self.norm = nn.Identity() if settings.arch == "preln" else Norm(settings)
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, input_ids: Tensor, positions: Tensor, segments: Tensor | None) -> Tensor:
         x = self.tokens(input_ids)
-        if self.learned_positions:
+        if self.has_segments:
             x = x + self.segments(torch.zeros_like(input_ids) if segments is None else segments)
+        if self.learned_positions:
             x = x + self.positions(positions + self.position_offset)
         return cast(Tensor, self.dropout(self.norm(x)))
 
@@ -67,7 +70,7 @@ class Layer(nn.Module):
         # In `modern`, the first layer's input has just passed through the embedding norm.
         self.attention_norm = nn.Identity() if settings.modern and index == 0 else Norm(settings)
         self.attention = Attention(settings)
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = Dropout(0.0 if settings.arch == "distilbert" else settings.dropout)
         self.feed_forward_norm = Norm(settings)
         self.feed_forward = FeedForward(settings)
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from transformers import PretrainedConfig
 
-from .settings import LOCAL_RADIUS, Arch, ModelSettings
+from .settings import LOCAL_RADIUS, ROBERTA_FAMILY, Arch, ModelSettings
 from .to_hf import hf_class, hf_names, layer_types
 
 HEADS = {"mlm.": "masked-token head", "pair.pooler.": "pooler", "pair.classifier.": "next-sentence head"}
 _REQUIRED = {"tie_word_embeddings": True, "is_decoder": False, "add_cross_attention": False}
-_REQUIRED_OF_BERT = {"hidden_act": "gelu", "position_embedding_type": "absolute"}
+_REQUIRED_OF_BERT = {"hidden_act": "gelu", "activation": "gelu", "position_embedding_type": "absolute"}
 _REQUIRED_OF_MODERN = {
     "hidden_activation": "gelu",
     "classifier_activation": "gelu",
@@ -31,14 +31,13 @@ def settings_of(config: PretrainedConfig, name: str) -> ModelSettings:
     if config.model_type not in archs:
         raise Unsupported(f"is of the type {config.model_type}, and not one of {', '.join(archs)}")
     arch = archs[config.model_type]
-    own = _modern(config) if arch == "modern" else _bert(config, roberta="roberta" in arch)
+    own = {"modern": _modern, "distilbert": _distilbert}.get(arch, _bert)(config)
     settings = ModelSettings(
         init_from=name,
         arch=arch,
         layers=config.num_hidden_layers,
         hidden=config.hidden_size,
         heads=config.num_attention_heads,
-        intermediate=config.intermediate_size,
         **own,
     )
     required: dict[str, object] = {**_REQUIRED, **(_REQUIRED_OF_MODERN if settings.modern else _REQUIRED_OF_BERT)}
@@ -50,9 +49,18 @@ def settings_of(config: PretrainedConfig, name: str) -> ModelSettings:
     return settings
 
 
-def _bert(config: Any, roberta: bool) -> dict[str, Any]:
-    offset = config.pad_token_id + 1 if roberta else 0
+def _distilbert(config: Any) -> dict[str, Any]:
     return {
+        "intermediate": config.hidden_dim,
+        "max_positions": config.max_position_embeddings,
+        "dropout": config.dropout,
+    }
+
+
+def _bert(config: Any) -> dict[str, Any]:
+    offset = config.pad_token_id + 1 if config.model_type in ROBERTA_FAMILY else 0
+    return {
+        "intermediate": config.intermediate_size,
         "max_positions": config.max_position_embeddings - offset,
         "position_offset": offset,
         "segments": config.type_vocab_size,
@@ -66,6 +74,7 @@ def _modern(config: Any) -> dict[str, Any]:
     if kinds := {parameters["rope_type"] for parameters in rope.values()} - {"default"}:
         raise Unsupported(f"has rope_type={kinds.pop()}, and only default is supported")
     return {
+        "intermediate": config.intermediate_size,
         "max_positions": config.max_position_embeddings,
         "rope_base": rope["full_attention"]["rope_theta"],
         "local_rope_base": rope["sliding_attention"]["rope_theta"],

@@ -1,7 +1,8 @@
-"""Extend an existing model's weights to a larger vocabulary and to more positions."""
+"""Fit an existing model's weights to another vocabulary, another depth and more positions."""
 
 import cmath
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import cast
 
 import torch
@@ -15,21 +16,40 @@ _CANDIDATES_PER_BLOCK, _ROWS_COMPARED = 8, 64
 _COPY_COSINE = 0.9  # the cosine to the nearest old row; BERT's and RoBERTa's first phase shifts give 0.55 to 0.85
 
 
-def grow(
-    fresh: dict[str, Tensor], source: Mapping[str, Tensor], settings: ModelSettings, pieces: Sequence[Sequence[int]]
-) -> None:
-    """Copy `source` into a new model's weights. Added tokens come last, and each starts as the mean of its `pieces`."""
-    known = len(fresh[OUTPUT_BIAS]) - len(pieces)
-    for name, tensor in source.items():
+def resized(
+    fresh: dict[str, Tensor],
+    source: Mapping[str, Tensor],
+    old: ModelSettings,
+    new: ModelSettings,
+    pieces: Sequence[Sequence[int]],
+) -> dict[str, Tensor]:
+    """Fill a new model's `fresh` weights from `source`. Each of the last tokens starts as the mean of its `pieces`."""
+    weights, known = dict(fresh), len(fresh[OUTPUT_BIAS]) - len(pieces)
+    for name in fresh.keys() & source.keys():  # a shallower model takes the first layers
+        tensor = source[name]
         if name in (TOKENS, OUTPUT_BIAS):
-            fresh[name][:known] = tensor[:known]
+            weights[name][:known] = tensor[:known]
             for row, ids in enumerate(pieces, start=known):
-                fresh[name][row] = tensor[list(ids)].mean(dim=0)
+                weights[name][row] = tensor[list(ids)].mean(dim=0)
         elif name == POSITIONS:
-            unused, table = tensor.tensor_split([settings.position_offset])
-            fresh[name] = torch.cat((unused, extended(table, settings.max_positions, settings.extension)))
+            unused = (tensor if new.position_offset == old.position_offset else fresh[name])[: new.position_offset]
+            table = extended(tensor[old.position_offset :], new.max_positions, new.extension)
+            weights[name] = torch.cat((unused, table))
         else:
-            fresh[name] = tensor
+            weights[name] = tensor
+    if new.layers > old.layers:
+        _pass_through(weights, range(old.layers, new.layers), new.pre_norm)
+    return weights
+
+
+def _pass_through(weights: dict[str, Tensor], layers: range, pre_norm: bool) -> None:
+    """Make new layers hand their input on unchanged, so that the deeper model starts with its source's outputs."""
+    for layer, module in product(layers, ("attention.out", "feed_forward.down")):
+        weights[f"encoder.layers.{layer}.{module}.weight"].zero_()
+    # A Post-LN layer still normalises, which changes nothing only if the scale and the shift come after the last one.
+    for part in () if pre_norm else ("weight", "bias"):
+        before, last = (f"encoder.layers.{layer}.feed_forward_norm.{part}" for layer in (layers[0] - 1, layers[-1]))
+        weights[before], weights[last] = weights[last], weights[before]
 
 
 def extended(table: Tensor, length: int, method: Extension) -> Tensor:

@@ -4,10 +4,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-Arch = Literal["bert", "preln", "modern", "roberta", "xlm-roberta"]
+Arch = Literal["bert", "preln", "modern", "roberta", "xlm-roberta", "camembert", "distilbert"]
 Extension = Literal["keep", "interpolate"]
 Checkpointing = Literal["none", "selective", "full"]
 
+ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
 LOCAL_RADIUS = 64
 GLOBAL_EVERY = 3
 MAX_POSITIONS = 65_536
@@ -15,6 +16,7 @@ MAX_POSITIONS = 65_536
 
 class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     init_from: str | None = None
+    new_vocabulary: bool = False
     arch: Arch = "modern"
     layers: int = Field(12, ge=1, le=256)
     hidden: int = Field(768, ge=2, le=16_384)
@@ -40,12 +42,22 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     @model_validator(mode="after")
     def _roberta_is_imported(self) -> Self:
         if self.roberta != bool(self.position_offset) or (self.roberta and not self.init_from):
-            raise ValueError("RoBERTa, XLM-R and their model.position_offset come only from model.init_from")
+            raise ValueError("RoBERTa, XLM-R, CamemBERT and their model.position_offset come only from model.init_from")
         return self
 
     @property
     def roberta(self) -> bool:
-        return self.arch in ("roberta", "xlm-roberta")
+        return self.arch in ROBERTA_FAMILY
+
+    @model_validator(mode="after")
+    def _new_vocabulary_has_a_source(self) -> Self:
+        if self.new_vocabulary and not self.init_from:
+            raise ValueError("model.new_vocabulary=true replaces a source's vocabulary. Name one in model.init_from")
+        return self
+
+    @property
+    def has_segments(self) -> bool:
+        return self.arch not in ("modern", "distilbert")
 
     @property
     def has_pair_head(self) -> bool:

@@ -44,10 +44,26 @@ _ROBERTA = {
     "mlm.dense": "lm_head.dense",
     "mlm.norm": "lm_head.layer_norm",
 }
+_DISTILBERT_LAYER = "distilbert.transformer.layer.{}"
 _MODULES: dict[Arch, dict[str, str]] = {
     "bert": _BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "distilbert": {
+        "encoder.embeddings.tokens": "distilbert.embeddings.word_embeddings",
+        "encoder.embeddings.positions": "distilbert.embeddings.position_embeddings",
+        "encoder.embeddings.norm": "distilbert.embeddings.LayerNorm",
+        "encoder.layers.{}.attention.qkv": " ".join(f"{_DISTILBERT_LAYER}.attention.{part}_lin" for part in "qkv"),
+        "encoder.layers.{}.attention.out": f"{_DISTILBERT_LAYER}.attention.out_lin",
+        "encoder.layers.{}.attention_norm": f"{_DISTILBERT_LAYER}.sa_layer_norm",
+        "encoder.layers.{}.feed_forward.up": f"{_DISTILBERT_LAYER}.ffn.lin1",
+        "encoder.layers.{}.feed_forward.down": f"{_DISTILBERT_LAYER}.ffn.lin2",
+        "encoder.layers.{}.feed_forward_norm": f"{_DISTILBERT_LAYER}.output_layer_norm",
+        "mlm": "vocab_projector",
+        "mlm.dense": "vocab_transform",
+        "mlm.norm": "vocab_layer_norm",
+    },
     "preln": {
         **_BERT_FAMILY,
         "encoder.layers.{}.attention_norm": "bert.encoder.layer.{}.attention.ln",
@@ -75,6 +91,8 @@ _HF_CLASSES: dict[Arch, str] = {
     "modern": "ModernBertForMaskedLM",
     "roberta": "RobertaForMaskedLM",
     "xlm-roberta": "XLMRobertaForMaskedLM",
+    "camembert": "CamembertForMaskedLM",
+    "distilbert": "DistilBertForMaskedLM",
 }
 
 
@@ -110,7 +128,6 @@ def to_hf_model(
         hidden_size=settings.hidden,
         num_hidden_layers=settings.layers,
         num_attention_heads=settings.heads,
-        intermediate_size=settings.intermediate,
         max_position_embeddings=settings.position_offset + settings.max_positions,
         pad_token_id=pad,
         **(_modern_config(settings, cls, sep) if settings.modern else _bert_config(settings)),
@@ -129,7 +146,10 @@ def layer_types(settings: ModelSettings) -> list[str]:
 
 
 def _bert_config(settings: ModelSettings) -> dict[str, Any]:
+    if settings.arch == "distilbert":
+        return {"hidden_dim": settings.intermediate, "dropout": settings.dropout, "attention_dropout": settings.dropout}
     return {
+        "intermediate_size": settings.intermediate,
         "layer_norm_eps": settings.eps,
         "type_vocab_size": settings.segments,
         "hidden_dropout_prob": settings.dropout,
@@ -139,6 +159,7 @@ def _bert_config(settings: ModelSettings) -> dict[str, Any]:
 
 def _modern_config(settings: ModelSettings, cls: int, sep: int) -> dict[str, Any]:
     return {
+        "intermediate_size": settings.intermediate,
         "norm_eps": settings.eps,
         "classifier_pooling": "mean",  # no objective here trains [CLS] to summarise its sequence
         "embedding_dropout": settings.dropout,

@@ -74,6 +74,10 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
             today, _ = new_run()
             remarks = remark_on_kept(settings, today) if kept else []
             settings = settings.model_copy(update={"eval": today.eval})
+    if settings.distill.teacher:
+        from ..hub.inherit import teacher_settings  # imports torch
+
+        settings = settings.model_copy(update={"teacher": teacher_settings(settings)})
     return settings.model_copy(update={"provenance": provenance.model_copy(update={"remarks": remarks})})
 
 

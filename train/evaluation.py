@@ -1,13 +1,16 @@
 """Evaluate the model on held-out packed sequences (rows), which are masked the same way every time."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from ..common.errors import UserError
+from ..data.scoring.minimal_pairs import Probe
 from ..data.settings import PairTask
 from ..data.stream.batch import Batch
 from ..data.stream.loader import shard_of
@@ -38,11 +41,15 @@ class Evaluator:
     tokenizer: Tokenizer
     max_rows: int
     pair_task: PairTask
+    probe: Probe | None
 
     @torch.no_grad()
     @uncompiled
-    def evaluate(self, seq_len: int) -> Evaluation | None:
-        """Return None if there are no held-out rows. Any of the SURVIVABLE errors is raised on all ranks."""
+    def evaluate(self, seq_len: int, details: bool = False) -> Evaluation | None:
+        """Return None if there is nothing to evaluate on. Any of the SURVIVABLE errors is raised on all ranks.
+
+        The `details` are the loss of each corpus of a mixture, and the accuracy on the probe.
+        """
         self.engine.model.eval()
         self.engine.exchange.finish()
         # The MLM loss is measured on rows without sentence pairs, so that any two runs can be compared.
@@ -50,8 +57,37 @@ class Evaluator:
         if self.pair_task != "none":
             others = {name: loss for name, loss in self.losses.items() if name not in means}
             means |= self._score(Rows.held_out(self.mixture, seq_len, self.pair_task), seq_len, others).means
+        if details:
+            means |= self._corpus_losses(seq_len) if len(self.mixture.corpora) > 1 else {}
+            means |= {"probe_accuracy": self._probe_accuracy(self.probe)} if self.probe else {}
         self.engine.model.train()
-        return Evaluation(means, samples, masked) if "loss" in means else None
+        return Evaluation(means, samples, masked) if means else None
+
+    def _corpus_losses(self, seq_len: int) -> dict[str, float]:
+        """Each corpus gets an equal part of the rows, so that a small one shows as clearly as a large one."""
+        names, losses = [corpus.path.absolute().name for corpus in self.mixture.corpora], dict[str, float]()
+        part = replace(self, max_rows=math.ceil(self.max_rows / len(names)))
+        for number, (name, corpus) in enumerate(zip(names, self.mixture.corpora, strict=True), start=1):
+            rows, label = Rows.held_out(Mixture.of(corpus), seq_len), name + f"-{number}" * (names.count(name) > 1)
+            means = part._score(rows, seq_len, {"loss": self.losses["loss"]}).means
+            losses |= {f"loss/{label}": mean for mean in means.values()}
+        return losses
+
+    def _probe_accuracy(self, probe: Probe) -> float:
+        ranks, pairs, right, failure = self.engine.ranks, len(probe.sentences) // 2, 0, None
+
+        def predict(input_ids: Tensor, targets: Tensor) -> Tensor:
+            watchdog.heartbeat()
+            positions = torch.arange(input_ids.shape[1]).expand_as(input_ids)
+            inputs = (tensor.to(ranks.device) for tensor in (input_ids, positions, targets))
+            return cast(Tensor, self.engine.model(*inputs).tokens)
+
+        try:
+            right = sum(probe.outcomes(range(ranks.rank, pairs, ranks.size), predict))
+        except SURVIVABLE as error:
+            failure = error.with_traceback(None)
+        ranks.raise_on_all(failure)
+        return ranks.sum(right)[0] / pairs
 
     def _score(self, rows: Rows, seq_len: int, losses: Losses) -> Evaluation:
         """Compute the mean of each loss over all ranks. Omit a loss that has no targets in these rows."""

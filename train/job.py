@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from ..common.lock import DirectoryLock
+from ..data.scoring.minimal_pairs import Probe
 from ..data.stream.mixture import open_mixture
 from ..data.stream.rows import Rows
 from .build import losses_of, new_engine, new_model
@@ -14,6 +15,7 @@ from .checkpoint.format import Record
 from .checkpoint.progress import Progress, read_rollbacks
 from .checkpoint.resume import Importer, open_run, require_rows_for_all_ranks
 from .checkpoint.run_dir import RunDir
+from .checkpoint.teacher import load_teacher
 from .divergence import Diverged
 from .engine.config import deepspeed_config
 from .engine.rehearsal import rehearse
@@ -25,14 +27,14 @@ from .loop import Job, train
 from .metrics.summary import print_summary
 from .rollback import roll_back
 from .runtime import watchdog
-from .runtime.hardware import agree_on_flash, agree_on_precision
+from .runtime.hardware import DTYPES, agree_on_flash, agree_on_precision
 from .runtime.health import measure_network
 from .runtime.ranks import Ranks
 from .saver import Saver
 from .settings import Settings
 
 
-def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Importer) -> Progress:
+def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Importer, probe: Probe | None) -> Progress:
     run, data, mixture = RunDir(settings.run.dir), settings.data, open_mixture(settings.data.corpus)
     require_rows_for_all_ranks(settings, mixture, ranks.size)
     precision = agree_on_precision(settings.train.precision, ranks)
@@ -57,7 +59,8 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
 
     with torch.device("meta"):  # `restore` supplies the weights
         model = new_model(settings, mixture.vocabulary.size)
-    engine = new_engine(model.to_empty(device=ranks.device), settings, precision, ranks, rows_for(flash))
+    teacher = load_teacher(run, model.vocab_size, ranks.device, DTYPES[precision]) if settings.distill.teacher else None
+    engine = new_engine(model.to_empty(device=ranks.device), settings, precision, ranks, rows_for(flash), teacher)
     progress = restore(engine, checkpoint)
     if ranks.nodes > 1:
         ranks.say(f"Network   {measure_network(ranks).report}")
@@ -66,9 +69,8 @@ def run_job(settings: Settings, ranks: Ranks, lock: DirectoryLock, importer: Imp
         for phase in settings.schedules.phases
     }
     rehearse(engine, phase_rows, flash, rows_for)
-    evaluator = Evaluator(
-        engine, losses_of(settings), mixture, mixture.first.tokenizer(), settings.eval.rows, data.pair_task
-    )
+    losses, tokenizer = losses_of(settings, teacher), mixture.first.tokenizer()
+    evaluator = Evaluator(engine, losses, mixture, tokenizer, settings.eval.rows, data.pair_task, probe)
     saver = Saver(run, settings.checkpoint, lock, template)
     job = Job(settings, engine, phase_rows, evaluator, saver, lock)
     if ranks.is_leader:

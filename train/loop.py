@@ -16,7 +16,7 @@ from .checkpoint.run_dir import RunDir
 from .divergence import Detector, Diverged, diagnose
 from .engine.engine import Engine
 from .evaluation import SURVIVABLE, Evaluator
-from .metrics.log import held_out_losses
+from .metrics.log import evaluated_steps
 from .metrics.monitor import Monitor
 from .metrics.profiling import traced
 from .runtime import watchdog
@@ -107,13 +107,14 @@ def _save(job: Job, monitor: Monitor, progress: Progress, extra: bool = False) -
 
 def _evaluate(job: Job, monitor: Monitor, progress: Progress) -> None:
     try:
-        evaluation = job.evaluator.evaluate(job.settings.schedules.phase_at(progress.step).seq_len)
+        evaluation = job.evaluator.evaluate(job.settings.schedules.phase_at(progress.step).seq_len, details=True)
     except SURVIVABLE:
         _save(job, monitor, progress)
         raise
     monitor.evaluation(progress.step, evaluation)
     from_leader = job.engine.ranks.from_leader
-    if evaluation and from_leader(partial(job.saver.deserves_extra_save, progress, evaluation.means["loss"])):
+    loss = evaluation.means.get("loss") if evaluation else None
+    if loss is not None and from_leader(partial(job.saver.deserves_extra_save, progress, loss)):
         _save(job, monitor, progress, extra=True)
 
 
@@ -125,5 +126,5 @@ def _evaluates_at(settings: Settings, step: int) -> bool:
 
 def _lacks_evaluation(settings: Settings, step: int) -> bool:
     """A job saves before it evaluates, so it may have ended in between. A branch measures where it starts."""
-    losses = held_out_losses(RunDir(settings.run.dir))
-    return step not in losses and (_evaluates_at(settings, step) or bool(settings.run.origin and not losses))
+    steps = evaluated_steps(RunDir(settings.run.dir))
+    return step not in steps and (_evaluates_at(settings, step) or bool(settings.run.origin and not steps))

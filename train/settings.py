@@ -71,6 +71,12 @@ class PhaseSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     lr: float | None = Field(None, gt=0)
 
 
+class DistillSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    teacher: str | None = None
+    weight: float = Field(1.0, gt=0)
+    temperature: float = Field(2.0, gt=0)
+
+
 class CheckpointSettings(BaseModel, extra="forbid", frozen=True):
     every: int = Field(0, ge=0)
     minutes: float = Field(30, ge=0)
@@ -88,6 +94,7 @@ class DivergenceSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=F
 class EvalSettings(BaseModel, extra="forbid", frozen=True):
     every: int = Field(1_000, ge=0)
     rows: int = Field(HELD_OUT_ROWS, ge=0)
+    probe: str | None = None
 
 
 class LogSettings(BaseModel, extra="forbid", frozen=True):
@@ -111,12 +118,14 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     schedule: ScheduleSettings = ScheduleSettings()
     phase2: PhaseSettings = PhaseSettings()
     phase3: PhaseSettings = PhaseSettings()
+    distill: DistillSettings = DistillSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     divergence: DivergenceSettings = DivergenceSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
     card: CardSettings = CardSettings()
     provenance: Provenance = Field(Provenance(), exclude=True)
+    teacher: ModelSettings | None = Field(None, exclude=True)  # the shape of distill.teacher, for the estimates
 
     @model_validator(mode="after")
     def _check_phases(self) -> Self:

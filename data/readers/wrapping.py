@@ -7,7 +7,7 @@ from statistics import fmean
 from ..chinese import CHINESE
 
 WRAPPED, PERHAPS_WRAPPED = 0.7, 0.5  # fractions of the line breaks
-_WRAP_COLUMNS = range(30, 161)
+_WRAP_COLUMNS = range(39, 161)
 _WIDE = re.compile(f"[{CHINESE}\u3000-\u30ff\uff01-\uff60]")
 _SOUTHEAST_ASIAN = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")  # few spaces, and few or no full stops
 _FULL_STOP = r"[.!?。！？।؟።။។][\"'”’」』)）]*"

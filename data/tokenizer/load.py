@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
@@ -37,13 +39,16 @@ def loading(name: str, kind: str) -> Iterator[None]:
         raise UserError(f"The {kind} folder {name} does not exist.{hint}")
     try:
         yield
-    except (OSError, ValueError, SafetensorError) as error:
+    except UnpicklingError as error:
+        raise UserError(
+            f"The weights of {name} are damaged, or hold more than tensors. Loading anything else could run code, so "
+            "it is refused. Copy the model again, or get it as safetensors."
+        ) from error
+    except (OSError, ValueError, RuntimeError, EOFError, SafetensorError) as error:
         if not path.exists() and is_offline_mode():
             hint += " Hub access is off here: run `bertforge doctor` on the login node to download the source model."
-        if "safetensors" in str(error):
-            hint += " Weights load from safetensors only, as other formats can run code."
         raise UserError(
-            f"Cannot open {name} as a {kind} folder or Hub name.{hint} ({str(error).splitlines()[0]})"
+            f"Cannot open {name} as a {kind} folder or Hub name.{hint} ({str(error).partition(os.linesep)[0]})"
         ) from error
 
 

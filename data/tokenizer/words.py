@@ -27,10 +27,7 @@ class WordRule:
             self._joins_left = np.array([token not in whole for token in range(size)])
             self._joins_right = ~np.array(ends)
             return
-        # Other tokenizers each mark spaces differently. Decoding a token after another reveals any leading space.
-        anchor = tokenizer.encode("a", add_special_tokens=False).ids
-        skip = len(tokenizer.decode(anchor))
-        texts = [text[skip:] or "." for text in tokenizer.decode_batch([[*anchor, token] for token in range(size)])]
+        texts = [text or "." for text in token_texts(tokenizer, size)]
         self._characters = np.array(list(map(len, texts)))
         self._joins_left = np.array([_is_in_a_word(text[0]) for text in texts])
         self._joins_right = np.array([text == " " or _is_in_a_word(text[-1]) for text in texts])
@@ -44,6 +41,13 @@ class WordRule:
             for run in np.flatnonzero(np.diff(before[edges]) > MAX_WORD_CHARACTERS):
                 joined[edges[run] : edges[run + 1] : CUT_TOKENS] = False
         return ~joined
+
+
+def token_texts(tokenizer: Tokenizer, size: int) -> list[str]:
+    """Return each token's text with any leading space, which decoding it after another token reveals."""
+    anchor = tokenizer.encode("a", add_special_tokens=False).ids
+    skip = len(tokenizer.decode(anchor))
+    return [text[skip:] for text in tokenizer.decode_batch([[*anchor, token] for token in range(size)])]
 
 
 def _is_in_a_word(character: str) -> bool:

@@ -1,4 +1,4 @@
-"""Score a task model on a labelled file, or a masked language model on a corpus or on text."""
+"""Score a task model on a labelled file, or a masked language model on a corpus, text or minimal pairs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -20,11 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--rows", type=positive, default=HELD_OUT_ROWS, metavar="N", help=f"most packed sequences to score; {DEFAULT}"
     )
+    parser.add_argument("--hide-later-pieces", action="store_true", help="in minimal pairs, mask a word's rest too")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_text_options(parser)
 
 
 def run(args: Namespace) -> None:
     model = api.load(args.model, backbone=args.backbone)
-    scores = model.evaluate(source_of(args), args.overrides, report=args.report, seq_len=args.seq_len, rows=args.rows)
-    print_facts(scores, args.json)
+    options = {name: getattr(args, name) for name in ("report", "seq_len", "rows", "hide_later_pieces")}
+    scores = model.evaluate(source_of(args), args.overrides, **options)
+    kinds = {} if args.json else scores.pop("kinds", {})
+    print_facts({f"  {kind}": accuracy for kind, accuracy in kinds.items()} | scores, args.json)

@@ -43,5 +43,5 @@ class Spec(BaseModel, frozen=True):
 
 def weights_identity(name: str) -> str:
     """Return a hash of the weight files, which does not depend on their folder. For a Hub model, return its name."""
-    files = sorted(Path(name).glob("*.safetensors"))
+    files = sorted(Path(name).glob("*.safetensors")) or sorted(Path(name).glob("pytorch_model*.bin"))
     return f"{key(*map(checksum, files)):016x}" if files else name

@@ -21,6 +21,7 @@ from ..kinds import KIND_NAMES, get_kind
 from ..kinds.kind import Kind, Scale
 from ..settings import MethodSettings, WindowSettings
 from .methods import apply_method, backbone_weights
+from .positions import longest_input
 from .saving import save_model, takes_token_type_ids
 from .shortcuts import predict_with_onednn, skip_unread_tokens
 from .spec import FORMAT_VERSION, OWN_WEIGHTS, PLAN, SPEC, Backbone, Spec
@@ -176,7 +177,7 @@ def _load_hf_model(name: str, revision: str | None, spec: Spec) -> tuple[PreTrai
             name,
             revision=revision,
             dtype=torch.float32,
-            use_safetensors=True,
+            weights_only=True,
             trust_remote_code=False,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
@@ -195,9 +196,7 @@ def _assemble(
     hf_model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, spec: Spec, device: torch.device
 ) -> TaskModel:
     """Apply the fine-tuning method and the speed-ups. A `spec.window` of 0 becomes the kind's default."""
-    # Models such as RoBERTa number their positions from padding_idx + 1.
-    unused = getattr(getattr(hf_model.base_model, "embeddings", None), "padding_idx", -1) + 1
-    positions = min(getattr(hf_model.config, "max_position_embeddings", 512) - unused, tokenizer.model_max_length)
+    positions = longest_input(hf_model, tokenizer)
     tokenizer.model_max_length = positions  # a pipeline truncates to this, and a bare vocab.txt does not state it
     longest = positions - (spec.method.prompt_tokens if spec.method.name == "prompt" else 0)
     if spec.window > longest or longest < 8:

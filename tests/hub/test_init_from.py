@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
+from source_support import continued, imported, save_random
 from support import assert_identical_runs, attempt, metrics, on_ranks, prepare, refused, signal_at, train
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, BertTokenizer
 from transformers.utils import cached_file
@@ -24,40 +24,10 @@ from bertforge.model.resizing import extended
 from bertforge.model.to_hf import OUTPUT_BIAS, POSITIONS, TOKENS
 from bertforge.recipes.loader import load_settings
 
-CLASSES = "BertForPreTraining MegatronBertForPreTraining ModernBertForMaskedLM RobertaForMaskedLM XLMRobertaForMaskedLM"
-SHORT = (
-    "data.seq_len=32 data.workers=0 train.steps=6 train.global_batch=4 train.precision=fp32 eval.rows=10 log.every=1"
+CLASSES = (
+    "BertForPreTraining MegatronBertForPreTraining ModernBertForMaskedLM RobertaForMaskedLM XLMRobertaForMaskedLM "
+    "CamembertForMaskedLM DistilBertForMaskedLM"
 )
-
-
-def save_random(folder, tokenizer, name="BertForPreTraining", **changes):
-    """Save a random model that is built by `transformers` alone."""
-    torch.manual_seed(0)
-    kind = getattr(transformers, name)
-    config = {"vocab_size": 500, "hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
-    config |= {"intermediate_size": 48, "max_position_embeddings": 160, "pad_token_id": 0}
-    if name.startswith("Modern"):
-        config |= {"cls_token_id": 2, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3, "norm_eps": 1e-3}
-        config |= {"global_rope_theta": 5_000.0, "local_rope_theta": 300.0}
-    else:
-        config |= {"layer_norm_eps": 1e-3, "type_vocab_size": 1 if "Roberta" in name else 2}
-    model = kind(kind.config_class(**config | changes))
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.15 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
-def continued(source, corpus, run_dir, changes=""):
-    return load_settings(
-        "continue", f"{SHORT} model.init_from={source} data.corpus={corpus.path} run.dir={run_dir} {changes}".split()
-    )
-
-
-def imported(source, corpus, changes=""):
-    return import_source(continued(source, corpus, "nowhere", changes), Mixture.of(corpus))
 
 
 def assert_round_trip(source, corpus, run_dir, texts):
@@ -106,6 +76,7 @@ def test_a_random_model_matches_in_each_layer_and_exports_unchanged(tmp_path, to
         "google-bert/bert-base-uncased",
         "google-bert/bert-base-chinese",
         "FacebookAI/roberta-base",
+        "distilbert/distilbert-base-uncased",
         "answerdotai/ModernBERT-base",
     ],
 )
@@ -179,7 +150,7 @@ def test_every_tensor_is_accounted_for(tmp_path, corpus, source, change, message
         ("BertForMaskedLM", {"hidden_act": "relu"}, "", "hidden_act=relu"),
         ("BertForMaskedLM", {"tie_word_embeddings": False}, "", "tie_word_embeddings=False"),
         ("BertForMaskedLM", {"vocab_size": 400}, "", "400 of its tokenizer's 500"),
-        ("BertForMaskedLM", {}, "model.layers=2", "has model.layers=4"),
+        ("BertForMaskedLM", {}, "model.hidden=16", "has model.hidden=32"),
         ("BertForMaskedLM", {}, "model.max_positions=64", "has 160 positions"),
         ("ModernBertForMaskedLM", {"local_attention": 64}, "", "local_attention=64"),
         ("ModernBertForMaskedLM", {"global_attn_every_n_layers": 2}, "", "layer_types"),
@@ -192,18 +163,11 @@ def test_what_is_unsupported_is_refused(tmp_path, tokenizer, corpus, name, confi
         imported(save_random(tmp_path, tokenizer, name, **config), corpus, changes)
 
 
-def test_pickles_are_not_loaded(tmp_path, corpus, source):
-    file = shutil.copytree(source, tmp_path / "source") / "model.safetensors"
-    torch.save(load_file(file), file.with_name("pytorch_model.bin"))
-    file.unlink()
-    with pytest.raises(UserError, match="safetensors only"):
-        imported(file.parent, corpus)
-
-
 def test_a_corpus_of_another_tokenizer_is_refused_by_the_doctor_and_the_run(tmp_path, source, documents):
     corpus = prepare(tmp_path, documents[:20], BertTokenizer.from_pretrained(source, do_lower_case=True))
     settings, command = continued(source, corpus, tmp_path / "run"), f"prepare TEXT... --tokenizer {source} --out"
-    assert command in refused(settings) and not (tmp_path / "run/config.yaml").exists()
+    assert command in (output := refused(settings)) and "model.new_vocabulary=true" in output
+    assert not (tmp_path / "run/config.yaml").exists()
     status, output = on_ranks(partial(examine, Plan(settings, None, None, True)), 1)
     assert status == 1 and "FAIL  source" in output and command in output
 

@@ -1,6 +1,7 @@
 """Find the checkpoint that a run resumes from, and refuse changed settings that would make it a different run."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,10 +16,16 @@ from ..settings import FREE_ON_RESUME, Settings
 from .branch import branch_command, branch_obstacle, copy_origin, find_origin
 from .format import MOMENTS, WEIGHTS, Checkpoint, Record, list_checkpoints, write_checkpoint
 from .run_dir import RunDir
+from .teacher import Teacher, find_copy, require_intact, write_copy
 
 START_UP_CHECKSUM_BYTES = 2**30  # about a second, to refuse a bad copy early. Every later read is verified too
 
-Importer = Callable[[Settings, Mixture], dict[str, Tensor]]  # loads the weights of model.init_from
+
+class Importer(NamedTuple):
+    """Loads other people's models, which needs `transformers`."""
+
+    source: Callable[[Settings, Mixture], dict[str, Tensor]]  # the weights of model.init_from
+    teacher: Callable[[Settings, Mixture], Teacher]
 
 
 class Start(NamedTuple):
@@ -30,7 +37,7 @@ class Start(NamedTuple):
 def find_start(settings: Settings, mixture: Mixture) -> Start:
     """Find the checkpoint to resume or branch from, without changing any file."""
     run = RunDir(settings.run.dir)
-    run.require_no_foreign_files()
+    run.require_no_foreign_files(bool(settings.distill.teacher))
     checkpoint, damaged = run.last_intact_checkpoint()
     if checkpoint:
         _require_same_run(checkpoint.record(), settings, mixture)
@@ -47,11 +54,13 @@ def find_start(settings: Settings, mixture: Mixture) -> Start:
 def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer: Importer) -> Checkpoint | None:
     """Lock and set up the run directory, and return the checkpoint to resume from. A refused run is left unchanged."""
     run = RunDir(settings.run.dir)
-    run.require_no_foreign_files()  # before the lock is created in the directory
+    run.require_no_foreign_files(bool(settings.distill.teacher))  # before the lock is created in the directory
     mixture.verify(START_UP_CHECKSUM_BYTES)
     lock.acquire()
     checkpoint, damaged, branching = find_start(settings, mixture)
-    imported = importer(settings, mixture) if settings.model.init_from and not checkpoint else None
+    imported = importer.source(settings, mixture) if settings.model.init_from and not checkpoint else None
+    finished = checkpoint and not branching and run.is_finished(checkpoint.record())
+    teacher = _teacher(settings, mixture, importer) if settings.distill.teacher and not finished else None
     for bad, damage in damaged.items():
         say(f"Checkpoint {bad.path} is damaged ({damage}). It is set aside as {set_aside(bad.path, 'damaged').name}.")
     if not checkpoint and run.exists():
@@ -61,6 +70,8 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
     if not checkpoint or checkpoint.step < settings.train.steps:
         run.final.unlink(missing_ok=True)  # the last checkpoint was lost, so the run is no longer finished
     run.set_up(settings, mixture)
+    if teacher:
+        write_copy(settings, mixture.vocabulary.fingerprint, teacher)
     if checkpoint and branching:
         copy_origin(checkpoint, settings, mixture)
     elif imported:
@@ -71,6 +82,14 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
         return checkpoint
     run.saved.touch()
     return list_checkpoints(run.checkpoints)[-1]
+
+
+def _teacher(settings: Settings, mixture: Mixture, importer: Importer) -> Teacher | Path:
+    if copy := find_copy(settings, mixture.vocabulary.fingerprint):
+        require_intact(*copy)
+        return copy[0]
+    say(f"Copying the teacher {settings.distill.teacher} into the run.")
+    return importer.teacher(settings, mixture)
 
 
 def require_rows_for_all_ranks(settings: Settings, mixture: Mixture, ranks: int) -> None:

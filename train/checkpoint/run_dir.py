@@ -30,7 +30,7 @@ class RunDir:
         self.path, self.config, self.tokenizer = path, path / "config.yaml", path / "tokenizer"
         self.metrics, self.tensorboard, self.profile = path / "metrics.jsonl", path / "tensorboard", path / "profile"
         self.checkpoints, self.rollbacks, self.export = path / "checkpoints", path / "rollbacks.json", path / "export"
-        self.final = path / "final.json"
+        self.final, self.teacher = path / "final.json", path / "teacher"
         self.saved = path / ".saved"  # marks that the run has saved, to detect lost checkpoints
 
     def exported_step(self) -> int | None:
@@ -74,10 +74,10 @@ class RunDir:
             runs = map(str, Path("runs").glob("*"))
             raise UserError(f"{self.path} is not a run directory.{suggestion(str(self.path), runs)}")
 
-    def require_no_foreign_files(self) -> None:
+    def require_no_foreign_files(self, distills: bool) -> None:
         """Refuse a folder that is not a bertforge run if a run would overwrite any of its files."""
         ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export, self.final)
-        taken = [path.name for path in ours if path.exists()]
+        taken = [path.name for path in (*ours, *[self.teacher] * distills) if path.exists()]
         if self.path.is_file() or (taken and not self.exists()):
             raise UserError(
                 f"{self.path} is not a bertforge run, and a run would overwrite {', '.join(taken) or 'it'}. "

@@ -14,6 +14,7 @@ from ..settings import Settings
 
 CHECKPOINT_BYTES_PER_PARAMETER = 12
 OVERHEAD_BYTES = 1.5e9  # CUDA's context, NCCL's buffers and the blocks in flight
+DIVERGENCE_COPIES = 5
 USABLE_FRACTION = 0.75  # of GPU memory; the rest is for fragmentation and for what the estimate misses
 # Micro-batches with more tokens than this are no faster.
 CPU_TOKENS, GPU_TOKENS = 2**11, 2**16
@@ -24,12 +25,18 @@ def count_parameters(settings: Settings, vocab_size: int) -> int:
         return PretrainingModel(settings.model, vocab_size).count_parameters()
 
 
-def disk_bytes(settings: Settings, parameters: int) -> int:
-    """Count the bytes of the kept checkpoints, the milestones, the best ones, the one being written, and the export."""
+def _teacher_parameters(settings: Settings, vocab_size: int) -> int:
+    with torch.device("meta"):
+        return PretrainingModel(settings.teacher, vocab_size).count_parameters() if settings.teacher else 0
+
+
+def disk_bytes(settings: Settings, vocab_size: int) -> int:
+    """Count the kept, milestone and best checkpoints, the one being written, the export and any teacher."""
     every = settings.checkpoint.keep_every
     best = len({phase.seq_len for phase in settings.schedules.phases}) if settings.eval.rows else 0
     checkpoints = settings.checkpoint.keep + best + (settings.train.steps // every if every else 0) + 1
-    return parameters * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
+    own = count_parameters(settings, vocab_size) * (checkpoints * CHECKPOINT_BYTES_PER_PARAMETER + 4)
+    return own + 4 * _teacher_parameters(settings, vocab_size)
 
 
 def activation_bytes(
@@ -57,11 +64,13 @@ def device_bytes(
     # Replicated on each rank: the weights and the fp32 gradient sum. Sharded: master weights, moments and gradient.
     sharded = 16 / ranks if ranks > 1 else 12  # a single rank uses the sum as its gradient
     states = count_parameters(settings, vocab_size) * (bytes_per_value(precision) + 4 + sharded)
+    states += _teacher_parameters(settings, vocab_size) * bytes_per_value(precision)
 
     def transient(length: int) -> float:
         count = settings.schedules.micro_batch_at(length, rows)
         logit_gradients = count * length * _logits_per_token(settings, vocab_size) * bytes_per_value(precision)
-        return activation_bytes(settings, vocab_size, precision, count, length, flash) + logit_gradients
+        teaching = count * length * _teaching_bytes_per_token(settings, vocab_size, precision, length)
+        return activation_bytes(settings, vocab_size, precision, count, length, flash) + logit_gradients + teaching
 
     return states + max(transient(phase.seq_len) for phase in settings.schedules.phases) + OVERHEAD_BYTES
 
@@ -91,6 +100,14 @@ def least_free_memory(ranks: Ranks) -> int | None:
 def bytes_per_value(precision: Precision) -> int:
     """Return the number of bytes per value."""
     return 4 if precision == "fp32" else 2
+
+
+def _teaching_bytes_per_token(settings: Settings, vocab_size: int, precision: Precision, length: int) -> float:
+    """The teacher keeps one layer's activations at a time. The divergence then takes several fp32 copies of logits."""
+    if (teacher := settings.teacher) is None:
+        return 0
+    layer = (8 * teacher.hidden + 4 * teacher.intermediate + 2 * length) * bytes_per_value(precision)
+    return max(layer, DIVERGENCE_COPIES * 4 * _logits_per_token(settings, vocab_size))
 
 
 def _logits_per_token(settings: Settings, vocab_size: int) -> float:

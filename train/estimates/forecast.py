@@ -68,15 +68,18 @@ def run_seconds(
 ) -> float:
     with torch.device("meta"):
         model = PretrainingModel(settings.model, vocab_size)
-    train, seconds = settings.train, 0.0
+        teacher = settings.teacher and PretrainingModel(settings.teacher, vocab_size)
+    train, seconds, flops = settings.train, 0.0, peak_flops * ASSUMED_MFU
     recomputation = RECOMPUTATION[train.gradient_checkpointing]
     seconds_per_weight = bytes_per_value(precision) * cluster.seconds_per_byte()
     for phase in settings.schedules.phases:
         shard = math.ceil(phase.global_batch / cluster.ranks)  # all ranks wait for the one with the most rows
         mask_rate = settings.schedules.mask_rate((phase.steps.start + phase.steps.stop) // 2)
-        row = phase.seq_len * model.training_flops(phase.seq_len, mask_rate) / (peak_flops * ASSUMED_MFU)
+        row = phase.seq_len * model.training_flops(phase.seq_len, mask_rate) / flops
         micro = row * shard / math.ceil(shard / settings.schedules.micro_batch_at(phase.seq_len, micro_batch))
         wait = exchange_wait(model, mask_rate, micro / 3, micro * (recomputation - 1 / 3), seconds_per_weight)
         rows = settings.schedules.phase_rows(phase, train.steps) * shard / phase.global_batch
+        if teacher:  # a forward pass is a third of a training pass
+            seconds += rows * phase.seq_len * teacher.training_flops(phase.seq_len, mask_rate) / (3 * flops)
         seconds += rows * row * recomputation + len(phase.steps) * (wait + STEP_OVERHEAD_SECONDS)
     return seconds

@@ -47,6 +47,10 @@ def held_out_losses(run: RunDir) -> dict[int, float | None]:
     return {line["step"]: line["eval_loss"] for line in _lines_with(run, "eval_loss")}
 
 
+def evaluated_steps(run: RunDir) -> set[int]:
+    return {line["step"] for field in ("eval_loss", "eval_probe_accuracy") for line in _lines_with(run, field)}
+
+
 def _lines_with(run: RunDir, field: str) -> Iterator[dict[str, Any]]:
     with suppress(FileNotFoundError), run.metrics.open("rb") as file:
         for text in (text for text in file if field.encode() in text):

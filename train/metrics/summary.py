@@ -26,11 +26,12 @@ def print_summary(job: Job, mixture: Mixture, start: Progress, legs: list[Leg], 
         f"{f' as {float(fraction):.1%} of the rows' if fraction < 1 else ''}\n"
         for corpus, fraction, seen in zip(mixture.corpora, order.fractions, epochs, strict=True)
     )
+    teacher = f"Teacher   {settings.distill.teacher}\n" if settings.distill.teacher else ""
     say(
         f"Model     {model.arch}, {model.layers} layers of {model.hidden}, "
         f"{abbreviated(engine.model.count_parameters())} parameters"
         f"{f', from {model.init_from}' if model.init_from else ''}\n"
-        f"Engine    DeepSpeed ZeRO-2, {engine.precision}, {ranks.size} x {device_name(ranks.device)}, "
+        f"{teacher}Engine    DeepSpeed ZeRO-2, {engine.precision}, {ranks.size} x {device_name(ranks.device)}, "
         f"micro-batches of {engine.micro_batch} rows\n"
         f"Kernels   {engine.kernels}\n"
         f"{corpora}{training}"

@@ -2,26 +2,31 @@
 
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from ..common.console import warn
-from ..common.errors import UserError
-from ..data.corpus import Corpus, open_corpus
-from ..data.manifest import MANIFEST
-from ..data.prepare.job import prepare_corpus
-from ..data.settings import DataSettings, Preparation, Source
-from ..data.stream.batch import Batch
-from ..data.stream.masking import NO_LABEL
-from ..data.stream.mixture import Mixture
-from ..data.stream.rows import Rows
-from ..data.tokenizer.load import cleaning_of, describe
+from ...common.console import warn
+from ...common.errors import UserError
+from ...data.corpus import Corpus, open_corpus
+from ...data.manifest import MANIFEST
+from ...data.prepare.job import prepare_corpus
+from ...data.scoring.minimal_pairs import Pair, Probe
+from ...data.settings import DataSettings, Preparation, Source
+from ...data.stream.batch import Batch
+from ...data.stream.masking import NO_LABEL
+from ...data.stream.mixture import Mixture
+from ...data.stream.rows import Rows
+from ...data.tokenizer.load import cleaning_of, describe, document_backend
+from ..models.positions import longest_input
+from ..models.shortcuts import predict_with_onednn
 
 NOTABLE_LOSS = 0.001  # the fraction of a text's characters
 BATCH_TOKENS = 2_048  # small, because `transformers` computes vocabulary logits at every position
@@ -32,8 +37,29 @@ class Candidate(NamedTuple):
     probability: float
 
 
-def longest_input(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> int:
-    return int(min(model.config.max_position_embeddings, tokenizer.model_max_length))
+def predict_at(model: PreTrainedModel, input_ids: Tensor, targets: Tensor) -> Tensor:
+    """Return the logits at `targets` [rows, slots]. The head runs only there, and for a small model it is most work."""
+
+    def keep_targets(module: nn.Module, inputs: object, output: Any) -> None:
+        hidden = output.last_hidden_state
+        output["last_hidden_state"] = hidden.take_along_dim(targets.to(hidden.device)[..., None], dim=1)
+
+    with model.base_model.register_forward_hook(keep_targets), torch.inference_mode():
+        return cast(Tensor, model(input_ids.to(model.device)).logits)
+
+
+def evaluate_pairs(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, pairs: list[Pair], hide_later_pieces: bool
+) -> dict[str, Any]:
+    probe = Probe.of(pairs, document_backend(tokenizer), describe(tokenizer), longest_input(model, tokenizer))
+    predict_with_onednn(model)
+    right = probe.outcomes(range(len(pairs)), partial(predict_at, model), hide_later_pieces)
+    kinds: dict[str, list[bool]] = {}
+    for pair, outcome in zip(pairs, right, strict=True):
+        if pair.kind:
+            kinds.setdefault(pair.kind, []).append(outcome)
+    by_kind = {kind: fmean(kinds[kind]) for kind in sorted(kinds)}
+    return {"accuracy": fmean(right), "pairs": len(pairs), "kinds": by_kind}
 
 
 @torch.no_grad()
