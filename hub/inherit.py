@@ -26,20 +26,19 @@ def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]
     if source is None:
         from .init_from import source_settings  # imports transformers, which a resume does not need
 
-        how_it_was_made = ModelSettings().model_dump(include={"extension", "new_vocabulary"})
+        how_it_was_made = ModelSettings().model_dump(include={"extension", "new_vocabulary", "source_layers"})
         source = source_settings(name).model_copy(update=how_it_was_made)
         if source.roberta and given.get("new_vocabulary"):  # `transformers` counts its positions from the padding id
             offset = open_mixture(planned.data.corpus).vocabulary.pad + 1
             source = source.model_copy(update={"position_offset": offset})
     shape = source.model_dump()
-    overridable = _OVERRIDABLE | (typed & {"layers"})
-    for key in typed - overridable:
+    for key in typed - _OVERRIDABLE - {"layers"}:
         if given[key] != str(shape[key]) and _number(given[key]) != shape[key]:
             raise UserError(
                 f"{name} has model.{key}={shape[key]}, and the shape follows from it. Leave the setting out."
             )
     longest = max(phase.seq_len for phase in planned.schedules.phases)
-    chosen = {key: value for key, value in given.items() if key in overridable}
+    chosen = {key: value for key, value in given.items() if key in _OVERRIDABLE} | _depth(source, given, typed)
     settings = shape | {"max_positions": max(source.max_positions, longest)} | chosen
     growth = (_number(settings["max_positions"]) or source.max_positions) / source.max_positions
     if growth < 1:
@@ -48,6 +47,13 @@ def inherited_settings(planned: Settings, given: dict[str, Any], typed: set[str]
         # NTK-aware scaling: the slowest rotation covers the same angle over the new length, and the fastest stays.
         settings["rope_base"] = source.rope_base * growth ** (source.head_size / max(2, source.head_size - 2))
     return settings
+
+
+def _depth(source: ModelSettings, given: dict[str, Any], typed: set[str]) -> dict[str, Any]:
+    """Take the depth from the command, or from the config.yaml of a run whose command had one."""
+    original = source.source_layers or source.layers
+    layers = given.get("layers", original) if "layers" in typed or given.get("source_layers") else original
+    return {"layers": layers, "source_layers": None if _number(layers) == original else original}
 
 
 def teacher_settings(settings: Settings) -> ModelSettings:

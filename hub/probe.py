@@ -11,5 +11,5 @@ from ..train.settings import Settings
 def open_probe(settings: Settings) -> Probe:
     corpus = open_mixture(settings.data.corpus).first
     if (pairs := read_pairs(Source.of(str(settings.eval.probe)))) is None:
-        raise UserError(f"eval.probe={settings.eval.probe} must have the fields sentence_good and sentence_bad.")
+        raise UserError(f"eval.probe={settings.eval.probe} is no readable file with sentence_good and sentence_bad.")
     return Probe.of(pairs, corpus.tokenizer(), corpus.manifest.tokenizer, settings.model.max_positions)

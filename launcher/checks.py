@@ -22,7 +22,7 @@ from ..data.stream.mixture import Mixture, open_mixture
 from ..hub.probe import open_probe
 from ..train.checkpoint.resume import find_start, require_rows_for_all_ranks
 from ..train.checkpoint.run_dir import RunDir
-from ..train.checkpoint.teacher import find_copy, require_intact
+from ..train.checkpoint.teacher import find_copy, require_intact, require_replaceable
 from ..train.engine.config import deepspeed_config
 from ..train.estimates import footprint, forecast
 from ..train.runtime import watchdog
@@ -183,6 +183,7 @@ def _source(settings: Settings, mixture: Mixture) -> str:
 def _teacher(settings: Settings, mixture: Mixture) -> str:
     from ..hub.teacher import import_teacher
 
+    require_replaceable(settings)
     if copy := find_copy(settings, mixture.vocabulary.fingerprint):
         require_intact(*copy)
         return f"{copy[0]} is an intact copy of {settings.distill.teacher}"

@@ -19,6 +19,7 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     new_vocabulary: bool = False
     arch: Arch = "modern"
     layers: int = Field(12, ge=1, le=256)
+    source_layers: int | None = Field(None, ge=1)  # set if the user has changed the depth of a source
     hidden: int = Field(768, ge=2, le=16_384)
     heads: int = Field(12, ge=1)
     intermediate: int = Field(2_048, ge=1, le=65_536)
@@ -32,9 +33,11 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     position_offset: int = Field(0, ge=0, le=2**20)  # RoBERTa's first position is the row after its padding id
 
     @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
+    def _shape_is_possible(self) -> Self:
         if self.hidden % self.heads:
             raise ValueError(f"model.hidden={self.hidden} must be a multiple of model.heads={self.heads}")
+        if self.arch == "distilbert" and self.norm_eps:
+            raise ValueError("DistilBERT has no model.norm_eps of its own in transformers. Leave it out")
         if self.modern and self.head_size % 2:
             raise ValueError(f"rotary positions need an even model.hidden / model.heads, not {self.head_size}")
         return self

@@ -139,6 +139,9 @@ class Registry:
         path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
         if self._folder.resolve() not in path.parents or not path.is_dir():
             raise UserError(f"The models folder has no folder {name[:200]!a}. Copy it there first.")
+        has_safetensors = (path / "model.safetensors").exists() or (path / "model.safetensors.index.json").exists()
+        if any(path.glob("pytorch_model*")) and not has_safetensors:
+            raise UserError(f"{name!a} has its weights in a pickle, which a request may not load. Use safetensors.")
         return str(path)
 
     def _trusted_backbone(self, model: str) -> str | None:

@@ -40,7 +40,7 @@ class Reading(NamedTuple):
 
         A word's earlier pieces are shown only while its later ones are scored, so that they hardly help other words.
         """
-        for piece in range(max(map(len, self.words))):
+        for piece in range(max(map(len, self.words), default=0)):
             hidden = [index for word in self.words for index in (word[piece:] or word)]
             yield Cloze(self.ids, hidden, [word[piece] for word in self.words if piece < len(word)])
 
@@ -48,6 +48,7 @@ class Reading(NamedTuple):
 class Passage(NamedTuple):
     text: str
     readings: list[Reading]  # one for each reader
+    left_out: int  # words that were drawn, but that some reader does not know
 
 
 def masked_passages(documents: Sequence[str], readers: Sequence[Reader], words: int) -> list[Passage]:
@@ -72,8 +73,10 @@ def _passages_in(text: str, readers: Sequence[Reader]) -> Iterator[Passage]:
             yield from _passages_in(half.strip(), readers)
         return
     offsets = [[_trimmed(text, span) for span in found.offsets] for found in encodings]
-    usable = []
+    chosen, left_out = [], 0
     for span in _common_words(text, offsets):
+        if key(text, span[0]) >= MASK_RATE * 2**64:
+            continue
         tokens = [_tokens_of(span, spans) for spans in offsets]
         # The unknown token is easy to predict, and says nothing about the word.
         known = (
@@ -81,11 +84,11 @@ def _passages_in(text: str, readers: Sequence[Reader]) -> Iterator[Passage]:
             for own, found, reader in zip(tokens, encodings, readers, strict=True)
         )
         if all(known):
-            usable.append((key(text, span[0]), [range(own.start + 1, own.stop + 1) for own in tokens]))
-    chosen = [tokens for _, tokens in sorted(usable, key=lambda word: word[0])[: round(MASK_RATE * len(usable))]]
-    if chosen:
-        sequences = ([one.cls, *found.ids, one.sep] for found, (_, one, _) in zip(encodings, readers, strict=True))
-        yield Passage(text, list(map(Reading, sequences, map(list, zip(*chosen, strict=True)))))
+            chosen.append([range(own.start + 1, own.stop + 1) for own in tokens])
+        else:
+            left_out += 1
+    sequences = ([one.cls, *found.ids, one.sep] for found, (_, one, _) in zip(encodings, readers, strict=True))
+    yield Passage(text, [Reading(ids, [word[at] for word in chosen]) for at, ids in enumerate(sequences)], left_out)
 
 
 def _common_words(text: str, offsets: list[list[Span]]) -> Iterator[Span]:

@@ -38,6 +38,8 @@ class Probe(NamedTuple):
         for pair in pairs:
             for text in (pair.good, pair.bad):
                 found = tokenizer.encode(vocabulary.cleaning(text), add_special_tokens=False)
+                if not found.ids:
+                    raise UserError(f"{pair.location}: the tokenizer keeps nothing of a sentence. Fix or remove it.")
                 if len(found) + 2 > positions:
                     raise UserError(f"{pair.location}: a sentence is longer than the model's {positions} positions.")
                 sentences.append(Sentence([vocabulary.cls, *found.ids, vocabulary.sep], [None, *found.word_ids, None]))

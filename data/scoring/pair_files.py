@@ -7,7 +7,7 @@ from typing import Any
 
 from ...common.errors import UserError
 from ..readers.formats import PLAIN_TEXT, read_records
-from ..readers.inputs import File, find_inputs
+from ..readers.inputs import HubShard, Input, find_inputs
 from ..readers.records import BLANK_ROW, Fault, Request, without_surrogates
 from ..readers.remote import on_disk
 from ..settings import Source
@@ -19,7 +19,10 @@ _GOOD, _BAD, _KINDS = "sentencegood", "sentencebad", ("uid", "kind")
 def read_pairs(source: Source) -> list[Pair] | None:
     """Return None if the first record has no sentence_good or sentence_bad, as in a file of plain text."""
     records = _records(source)
-    first = next(records, None)
+    try:
+        first = next(records, None)
+    except UserError:  # if it is text after all, its own reader may well accept it
+        return None
     if first is None or not isinstance(first[1], dict) or {_GOOD, _BAD}.isdisjoint(first[1]):
         return None
     return [_pair(location, fields) for location, fields in chain([first], records)]
@@ -28,15 +31,21 @@ def read_pairs(source: Source) -> list[Pair] | None:
 def _records(source: Source) -> Iterator[tuple[str, Any]]:
     request = Request(source.encoding, lambda name: _folded(name) in (_GOOD, _BAD))
     for file in find_inputs(source):
-        if not isinstance(file, File) or file.format in PLAIN_TEXT:
-            yield str(file[0]), None
-            continue
+        for location, fields in _fields_in(file, request):
+            if isinstance(fields, dict):
+                yield location, {_folded(name): cell for name, cell in fields.items()}
+            elif fields is not BLANK_ROW:
+                yield location, fields
+
+
+def _fields_in(file: Input, request: Request) -> Iterator[tuple[str, Any]]:
+    if isinstance(file, HubShard):
+        yield from ((f"{file.name}, row {number}", row) for number, row in enumerate(file.rows, start=1))
+    elif file.format in PLAIN_TEXT:
+        yield str(file.path), None
+    else:
         with on_disk(file.path) as path:
-            for location, fields, _ in read_records(path, file.format, request):
-                if isinstance(fields, dict):
-                    yield f"{path}, {location}", {_folded(name): cell for name, cell in fields.items()}
-                elif fields is not BLANK_ROW:
-                    yield f"{path}, {location}", fields
+            yield from ((f"{path}, {one.location}", one.fields) for one in read_records(path, file.format, request))
 
 
 def _pair(location: str, fields: Any) -> Pair:

@@ -24,6 +24,7 @@ from .masked_lm import predict_at
 
 SAMPLE_CHARACTERS = 20_000_000
 TIMED_PASSAGES = 16
+NOTABLY_LEFT_OUT = 0.01
 _RESAMPLES = 2_000
 
 
@@ -33,12 +34,12 @@ def compare_models(
     """Return a row for each model. Its `difference` is from the first model, and the intervals hold 95%."""
     readers = [Reader(document_backend(pair[1]), describe(pair[1]), longest_input(*pair)) for pair in models.values()]
     passages = masked_passages(sample_documents(source, SAMPLE_CHARACTERS), readers, words)
+    left_out = sum(passage.left_out for passage in passages)
+    passages = [passage for passage in passages if passage.readings[0].words]
     if len(passages) < 2:
         raise UserError("The text has too few words that all these tokenizers know. Give more text, or other models.")
-    uncased = [name for name, (_, one) in models.items() if one("The").input_ids == one("the").input_ids]
-    if 0 < len(uncased) < len(models):
-        warn(f"{', '.join(uncased)} need not predict letter case, which makes the task a little easier.")
     counts = np.array([len(passage.readings[0].words) for passage in passages])
+    _say_what_is_uneven(dict(zip(models, readers, strict=True)), left_out / (left_out + counts.sum()))
     # Whole passages are resampled, because the words of one are not independent.
     resamples = np.random.default_rng(0).multinomial(len(counts), [1 / len(counts)] * len(counts), _RESAMPLES)
 
@@ -62,6 +63,18 @@ def compare_models(
             }
         )
     return rows
+
+
+def _say_what_is_uneven(readers: dict[str, Reader], left_out: float) -> None:
+    if left_out > NOTABLY_LEFT_OUT:
+        warn(f"{left_out:.0%} of the words are left out, as a tokenizer does not know them. That flatters its model.")
+    uncased = [name for name, (one, _, _) in readers.items() if one.encode("The").ids == one.encode("the").ids]
+    if 0 < len(uncased) < len(readers):
+        warn(f"{', '.join(uncased)} need not predict letter case, which makes the task a little easier.")
+    for name, reader in readers.items():
+        if any(other.vocabulary.cleaning != reader.vocabulary.cleaning for other in readers.values()):
+            for step in reader.vocabulary.cleaning.steps():
+                warn(f"All models get the text after a step that {name} needs, which may put others behind: {step}.")
 
 
 def _nats(model: PreTrainedModel, passages: list[Passage], index: int, mask_id: int) -> NDArray[np.float64]:

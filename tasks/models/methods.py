@@ -62,7 +62,13 @@ def apply_method(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module
     else:
         # SEQ_CLS suits every head: that wrapper passes token_type_ids in, and returns the head's output unchanged.
         config = peft.PromptTuningConfig(
-            task_type="SEQ_CLS", num_virtual_tokens=method.prompt_tokens, prompt_tuning_init="SAMPLE_VOCAB"
+            task_type="SEQ_CLS",
+            num_virtual_tokens=method.prompt_tokens,
+            prompt_tuning_init="SAMPLE_VOCAB",
+            # peft cannot find these under DistilBERT's names for them.
+            token_dim=hf_model.config.hidden_size,
+            num_layers=hf_model.config.num_hidden_layers,
+            num_attention_heads=hf_model.config.num_attention_heads,
         )
     model: nn.Module = peft.get_peft_model(hf_model, config)
     for name, weight in model.named_parameters():

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from source_support import continued, imported, save_random
-from support import prepare, signal_at, train
+from support import prepare, refused, signal_at, train
 from task_support import task_rows, tune, write_rows
 from transformers import AutoModelForMaskedLM, AutoTokenizer, XLMRobertaTokenizer
 
@@ -14,6 +14,7 @@ from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.data.tokenizer.transfer import pieces_of_vocabulary
 from bertforge.model.heads import PretrainingModel
 from bertforge.model.to_hf import OUTPUT_BIAS, TOKENS
+from bertforge.recipes.loader import load_settings
 
 CLASSES = ["BertForPreTraining", "MegatronBertForPreTraining", "ModernBertForMaskedLM", "DistilBertForMaskedLM"]
 IDS = torch.randint(5, 500, (1, 150), generator=torch.Generator().manual_seed(0))
@@ -39,7 +40,8 @@ def test_fewer_layers_are_the_first_ones_and_more_layers_change_nothing(tmp_path
 def test_new_layers_learn_and_the_run_resumes_with_its_own_depth(tmp_path, tokenizer, corpus):
     source, run = save_random(tmp_path / "source", tokenizer), tmp_path / "run"
     assert "4 layers grow to 5" in train(continued(source, corpus, run, "model.layers=5"), faults=[signal_at(2)])
-    assert continued(source, corpus, run).model.layers == 5
+    assert "model.layers: 5 -> 4" in refused(continued(source, corpus, run))
+    assert load_settings(str(run / "config.yaml"), [f"run.dir={tmp_path / 'again'}"]).model.layers == 5
     train(continued(source, corpus, run, "model.layers=5"))
     assert load_file(run / "export/model.safetensors")["bert.encoder.layer.4.output.dense.weight"].abs().max() > 0
 
@@ -61,6 +63,9 @@ def test_the_pieces_of_a_new_vocabulary_spell_the_same_text(vocabularies, old, n
     spelt = [piece for token in new(text, add_special_tokens=False).input_ids for piece in pieces[token]]
     assert "".join(old.decode(spelt).split()) == "".join(text.split())
     assert pieces[new(" the").input_ids[1]] == old(" the").input_ids[1:-1]
+    for punctuated in (" the-the", " the),"):
+        spelt = [piece for token in new(punctuated, add_special_tokens=False).input_ids for piece in pieces[token]]
+        assert not {"##-", "##)", "##,", "Ġ-", "▁-"}.intersection(old.convert_ids_to_tokens(spelt))
     assert [pieces[one] for one in (new.mask_token_id, new.cls_token_id)] == [[old.mask_token_id], [old.cls_token_id]]
 
 
@@ -84,6 +89,12 @@ def test_a_roberta_keeps_its_positions_under_a_vocabulary_with_another_padding_i
     ids = AutoTokenizer.from_pretrained(tmp_path / "run/export")("the of the", return_tensors="pt").input_ids
     old_ids = vocabularies["unigram"]("the of the", return_tensors="pt").input_ids
     torch.testing.assert_close(exported.base_model(ids)[0], original.base_model(old_ids)[0])
+
+
+def test_a_distilbert_takes_prompt_tuning(tmp_path, cli, tokenizer):
+    source = save_random(tmp_path / "source", tokenizer, "DistilBertForMaskedLM")
+    rows = write_rows(tmp_path / "rows.jsonl", task_rows("classification", 20))
+    assert "(prompt, " in tune(cli, source, rows, tmp_path / "tuned", "train.epochs=1 method.name=prompt")
 
 
 def as_pickle(source, **extras):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import torch
@@ -131,6 +132,18 @@ def test_compare_agrees_with_a_plain_loop(tmp_path, cli, rivals, documents):
         assert row["model"] == str(folder) and row["parameters"] == model.num_parameters()
         assert row["interval"][0] < row["nats_per_word"] == pytest.approx(total / row["words"], abs=1e-3)
     assert rows[1]["difference"] == pytest.approx(rows[1]["nats_per_word"] - rows[0]["nats_per_word"])
+
+
+def test_compare_takes_short_lines_and_says_how_much_it_leaves_out(tmp_path, cli, rivals):
+    text = write_json_lines(tmp_path / "a.jsonl", [f"list{number} ऋऋ" for number in range(200)])
+    status, output = cli("compare", *rivals, "--data", text)
+    assert status == 0 and 35 < int(re.search(r"(\d+)% of the words are left out", output)[1]) < 65
+
+
+def test_text_that_only_the_text_reader_accepts_is_still_scored(tmp_path, cli, reference, documents):
+    rows = "".join(f"{text.replace(',', '').replace(chr(34), '')}\n" for text in documents[:20])
+    (tmp_path / "a.csv").write_bytes(b"text\ncaf\xe9\n" + rows.encode())
+    assert "mlm_loss" in cli("evaluate", reference, "--data", tmp_path / "a.csv", "--skip-bad", "--rows=4")[1]
 
 
 def test_compare_puts_a_trained_model_ahead(cli, reference, rivals, text_file, corpus):

@@ -62,6 +62,9 @@ def test_a_teacher_that_does_not_fit_is_refused(tmp_path, corpus, documents, tok
     headless = save_random(tmp_path / "headless", tokenizer, "BertModel")
     assert "no masked-token head" in refused(small(corpus, tmp_path / "run", f"distill.teacher={headless}"))
     assert not (tmp_path / "run/config.yaml").exists()
+    own = shutil.copytree(teacher, tmp_path / "run/teacher")
+    assert "not the run's own copy" in refused(small(corpus, tmp_path / "run", f"distill.teacher={own}"))
+    assert (own / "config.json").exists()
     with pytest.raises(UserError, match="has 159 positions"):
         small(corpus, tmp_path / "run", f"distill.teacher={teacher} model.max_positions=200 data.seq_len=200")
 

@@ -16,7 +16,7 @@ from ..settings import FREE_ON_RESUME, Settings
 from .branch import branch_command, branch_obstacle, copy_origin, find_origin
 from .format import MOMENTS, WEIGHTS, Checkpoint, Record, list_checkpoints, write_checkpoint
 from .run_dir import RunDir
-from .teacher import Teacher, find_copy, require_intact, write_copy
+from .teacher import Teacher, find_copy, require_intact, require_replaceable, write_copy
 
 START_UP_CHECKSUM_BYTES = 2**30  # about a second, to refuse a bad copy early. Every later read is verified too
 
@@ -37,7 +37,7 @@ class Start(NamedTuple):
 def find_start(settings: Settings, mixture: Mixture) -> Start:
     """Find the checkpoint to resume or branch from, without changing any file."""
     run = RunDir(settings.run.dir)
-    run.require_no_foreign_files(bool(settings.distill.teacher))
+    run.require_no_foreign_files()
     checkpoint, damaged = run.last_intact_checkpoint()
     if checkpoint:
         _require_same_run(checkpoint.record(), settings, mixture)
@@ -54,7 +54,7 @@ def find_start(settings: Settings, mixture: Mixture) -> Start:
 def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer: Importer) -> Checkpoint | None:
     """Lock and set up the run directory, and return the checkpoint to resume from. A refused run is left unchanged."""
     run = RunDir(settings.run.dir)
-    run.require_no_foreign_files(bool(settings.distill.teacher))  # before the lock is created in the directory
+    run.require_no_foreign_files()  # before the lock is created in the directory
     mixture.verify(START_UP_CHECKSUM_BYTES)
     lock.acquire()
     checkpoint, damaged, branching = find_start(settings, mixture)
@@ -85,6 +85,7 @@ def open_run(settings: Settings, mixture: Mixture, lock: DirectoryLock, importer
 
 
 def _teacher(settings: Settings, mixture: Mixture, importer: Importer) -> Teacher | Path:
+    require_replaceable(settings)
     if copy := find_copy(settings, mixture.vocabulary.fingerprint):
         require_intact(*copy)
         return copy[0]

@@ -74,10 +74,10 @@ class RunDir:
             runs = map(str, Path("runs").glob("*"))
             raise UserError(f"{self.path} is not a run directory.{suggestion(str(self.path), runs)}")
 
-    def require_no_foreign_files(self, distills: bool) -> None:
+    def require_no_foreign_files(self) -> None:
         """Refuse a folder that is not a bertforge run if a run would overwrite any of its files."""
         ours = (self.config, self.metrics, self.tensorboard, self.checkpoints, self.tokenizer, self.export, self.final)
-        taken = [path.name for path in (*ours, *[self.teacher] * distills) if path.exists()]
+        taken = [path.name for path in ours if path.exists()]
         if self.path.is_file() or (taken and not self.exists()):
             raise UserError(
                 f"{self.path} is not a bertforge run, and a run would overwrite {', '.join(taken) or 'it'}. "

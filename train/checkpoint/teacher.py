@@ -37,16 +37,35 @@ def find_copy(settings: Settings, tokenizer: str | None = None) -> tuple[Path, T
     """Find a copy of distill.teacher in this run, or in the run that it branches from."""
     origin = [parse_run_name(settings.run.origin)[0]] if settings.run.origin else []
     for run in (RunDir(settings.run.dir), *origin):
-        with suppress(OSError, ValueError):
-            record = TeacherRecord.model_validate_json((run.teacher / _RECORD).read_bytes())
-            if record.name == settings.distill.teacher and tokenizer in (None, record.tokenizer):
-                return run.teacher, record
+        record = _record_in(run.teacher)
+        if record and record.name == settings.distill.teacher and tokenizer in (None, record.tokenizer):
+            return run.teacher, record
     return None
 
 
 def require_intact(folder: Path, record: TeacherRecord) -> None:
     if not (folder / _WEIGHTS).is_file() or checksum(folder / _WEIGHTS) != record.sha256:
-        raise UserError(f"{folder} is damaged. Restore it, or remove it to have {record.name} copied again.")
+        raise _damaged(folder, record.name)
+
+
+def require_replaceable(settings: Settings) -> None:
+    """Only the copy of an earlier attempt may make way for a new one."""
+    folder = RunDir(settings.run.dir).teacher
+    if folder.exists() and _record_in(folder) is None:
+        raise _damaged(folder, str(settings.distill.teacher))
+
+
+def _damaged(folder: Path, name: str) -> UserError:
+    return UserError(
+        f"{folder} is damaged, or is not the run's own copy of its teacher. Restore it, or move it away to have "
+        f"{name} copied as it is today."
+    )
+
+
+def _record_in(folder: Path) -> TeacherRecord | None:
+    with suppress(OSError, ValueError):
+        return TeacherRecord.model_validate_json((folder / _RECORD).read_bytes())
+    return None
 
 
 def write_copy(settings: Settings, tokenizer: str, teacher: Teacher | Path) -> None:
@@ -55,7 +74,7 @@ def write_copy(settings: Settings, tokenizer: str, teacher: Teacher | Path) -> N
     if teacher == folder:
         return
     if folder.exists():
-        remove_directory(folder)  # of an attempt with another teacher, or without a readable record
+        remove_directory(folder)
     try:
         with new_directory(folder) as staging:
             if isinstance(teacher, Path):
