@@ -16,7 +16,7 @@ from ..data.tokenizer.load import load_tokenizer, loading
 from ..data.tokenizer.transfer import pieces_of_vocabulary
 from ..model.from_hf import Unsupported, from_hf_tensors, settings_of
 from ..model.heads import PretrainingModel, seeded_model
-from ..model.resizing import resized
+from ..model.resizing import kept_layers, resized
 from ..model.settings import ModelSettings
 from ..model.to_hf import hf_class
 from ..train.checkpoint.format import Checkpoint
@@ -85,7 +85,8 @@ def import_source(settings: Settings, mixture: Mixture) -> tuple[dict[str, Tenso
 
     remarks += dropped + [f"{name} has no {head}, which starts from random weights." for head in absent_heads]
     if model.layers < source.layers:
-        remarks.append(f"The model takes the first {model.layers} of the {source.layers} layers of {name}.")
+        kept = ", ".join(str(layer + 1) for layer in kept_layers(source, model))
+        remarks.append(f"Of the {source.layers} layers of {name}, the model takes {kept}.")
     if model.layers > source.layers:
         remarks.append(f"The {source.layers} layers grow to {model.layers}. At first the new ones change nothing.")
     if model.max_positions > source.max_positions:

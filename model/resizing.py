@@ -1,6 +1,7 @@
 """Fit an existing model's weights to another vocabulary, another depth and more positions."""
 
 import cmath
+import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import cast
@@ -25,8 +26,11 @@ def resized(
 ) -> dict[str, Tensor]:
     """Fill a new model's `fresh` weights from `source`. Each of the last tokens starts as the mean of its `pieces`."""
     weights, known = dict(fresh), len(fresh[OUTPUT_BIAS]) - len(pieces)
-    for name in fresh.keys() & source.keys():  # a shallower model takes the first layers
-        tensor = source[name]
+    renumbered = {f"encoder.layers.{ours}.": f"encoder.layers.{its}." for ours, its in enumerate(kept_layers(old, new))}
+    for name in fresh:
+        source_name = re.sub(r"encoder\.layers\.\d+\.", lambda layer: renumbered.get(layer[0], layer[0]), name)
+        if (tensor := source.get(source_name)) is None:
+            continue
         if name in (TOKENS, OUTPUT_BIAS):
             weights[name][:known] = tensor[:known]
             for row, ids in enumerate(pieces, start=known):
@@ -40,6 +44,15 @@ def resized(
     if new.layers > old.layers:
         _pass_through(weights, range(old.layers, new.layers), new.pre_norm)
     return weights
+
+
+def kept_layers(old: ModelSettings, new: ModelSettings) -> list[int]:
+    """Choose the source's layers that the new model takes. docs/adapting.md has the measurements behind this.
+
+    Taking the first ones of a Pre-LN model also keeps ModernBERT's pattern of global layers.
+    """
+    last = min(old.layers, new.layers) - 1
+    return [layer if old.pre_norm else round(layer * (old.layers - 1) / max(1, last)) for layer in range(last + 1)]
 
 
 def _pass_through(weights: dict[str, Tensor], layers: range, pre_norm: bool) -> None:

@@ -1,5 +1,7 @@
 """Starting from a source with another depth, another vocabulary, or weights in a pickle."""
 
+from itertools import combinations_with_replacement
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -13,6 +15,8 @@ from bertforge.common.errors import UserError
 from bertforge.data.tokenizer.load import load_tokenizer
 from bertforge.data.tokenizer.transfer import pieces_of_vocabulary
 from bertforge.model.heads import PretrainingModel
+from bertforge.model.resizing import kept_layers
+from bertforge.model.settings import ModelSettings
 from bertforge.model.to_hf import OUTPUT_BIAS, TOKENS
 from bertforge.recipes.loader import load_settings
 
@@ -28,13 +32,26 @@ def logits_of(source, corpus, changes):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_fewer_layers_are_the_first_ones_and_more_layers_change_nothing(tmp_path, tokenizer, corpus, name):
-    source = save_random(tmp_path, tokenizer, name, **{} if "Distil" in name else {"layer_norm_eps": 1e-12})
-    pattern = {"layer_types": ["full_attention", "sliding_attention"]} if "Modern" in name else {}
-    cut = AutoModelForMaskedLM.from_pretrained(source, num_hidden_layers=2, **pattern)
-    whole = AutoModelForMaskedLM.from_pretrained(source)
-    torch.testing.assert_close(logits_of(source, corpus, "model.layers=2"), cut(IDS).logits, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(logits_of(source, corpus, "model.layers=7"), whole(IDS).logits, atol=1e-4, rtol=1e-4)
+def test_fewer_layers_are_the_sources_own_and_more_layers_change_nothing(tmp_path, tokenizer, corpus, name):
+    source = save_random(
+        tmp_path, tokenizer, name, num_hidden_layers=8, **{} if "Distil" in name else {"layer_norm_eps": 1e-12}
+    )
+    model = AutoModelForMaskedLM.from_pretrained(source)
+    torch.testing.assert_close(logits_of(source, corpus, "model.layers=10"), model(IDS).logits, atol=1e-4, rtol=1e-4)
+    (layers,) = (module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+    kept = [0, 1, 2] if name.startswith(("Modern", "Megatron")) else [0, 4, 7]
+    for index in sorted({*range(8)} - {*kept}, reverse=True):
+        del layers[index]
+    torch.testing.assert_close(logits_of(source, corpus, "model.layers=3"), model(IDS).logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("arch", ["bert", "modern"])
+def test_the_kept_layers_are_in_order_and_keep_their_kind_of_attention(arch):
+    for before, after in combinations_with_replacement(range(28, 0, -1), 2):
+        old, new = (ModelSettings(arch=arch, layers=layers) for layers in (before, after))
+        kept = kept_layers(old, new)
+        assert kept == sorted({*kept}) and kept[0] == 0 and kept[-1] < before
+        assert list(map(old.is_local, kept)) == list(map(new.is_local, range(after)))
 
 
 def test_new_layers_learn_and_the_run_resumes_with_its_own_depth(tmp_path, tokenizer, corpus):
