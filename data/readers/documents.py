@@ -91,7 +91,7 @@ def _records(found: Input, source: Source, read_counts: ReadCounts) -> Iterator[
 def _file_records(path: FilePath, file: File, source: Source) -> tuple[str, Iterator[Record]]:
     field = source.text_field
     names = [field.strip().lower()] if field else TEXT_COLUMNS
-    request = Request(source.encoding, lambda name: name.lower() in names, partial(text_column, field))
+    request = Request(source.encoding, lambda name: name.lower() in names, partial(text_column, field), source.split)
     if file.format in PLAIN_TEXT:
         return read_text_file(path, file, source.text_unit, request)
     if file.format == "html":

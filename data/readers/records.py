@@ -58,6 +58,7 @@ class Request(NamedTuple):
     encoding: str
     is_name: Callable[[str], bool]  # recognises column names, which is how a table's header is found
     only_column: Callable[[list[str]], str | Fault] | None = None  # picks one of the names; None reads all columns
+    split: str = "train"  # chooses among the sheets of a corpus's workbook
 
     def columns(self, names: list[str], where: object) -> list[str]:
         column = self.only_column(names) if self.only_column else None

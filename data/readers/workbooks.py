@@ -10,6 +10,7 @@ from typing import Any
 from ...common.console import warn
 from ...common.errors import UserError
 from .records import MAX_WHOLE_FILE, Fault, FilePath, Record, Request
+from .splits import other_splits
 from .tables import find_header, table_records
 
 Sheet = list[tuple[int, str | Fault]]  # each row as a line of CSV, with its number
@@ -21,10 +22,12 @@ def read_workbook(path: FilePath, request: Request) -> Iterator[Record]:
     chosen = [name for name, sheet in sheets.items() if find_header(sheet, request, ",")] or list(sheets)
     if len(chosen) > 1 and not request.only_column:  # they may well be a task's training and test rows
         raise UserError(f"In {path}, any of the sheets {chosen} may hold the rows. Save one in a file of its own.")
-    if len(chosen) > 1:
-        warn(f"{path}: reading all of the sheets {chosen}.")
     if others := [name for name in sheets if name not in chosen]:
         warn(f"{path}: left out the sheets {others}, which have no column with a known name.")
+    if len(chosen) > 1:
+        outside = other_splits([f"{name}/" for name in chosen], request.split, str(path))
+        chosen = [name for name in chosen if f"{name}/" not in outside]
+        warn(f"{path}: reading the sheets {chosen}" + (f", as the split {request.split}." if outside else "."))
     for name in chosen:
         for record in table_records(iter(sheets[name]), path, request, ","):
             yield record._replace(location=f"sheet {name}, {record.location}") if len(chosen) > 1 else record

@@ -204,6 +204,7 @@ def test_a_workbook_is_read_as_a_corpus_and_as_a_task(tmp_path, capsys):
     assert documents(path) == [*CELLS, "one, more"]
     with pytest.raises(UserError, match=r"any of the sheets \['May', 'June'\]"):
         read_task(str(path), FileSettings())
+    assert documents(workbook(tmp_path / "c.xlsx", Train=ROWS, Test=[["text"], ["held back"]])) == CELLS
     with pytest.raises(UserError, match="not a whole workbook"):
         read(tmp_path, path.read_bytes()[:900], "cut.xlsx")
 
