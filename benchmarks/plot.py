@@ -22,7 +22,7 @@ def column_of(section: str, column: str) -> dict[str, float]:
 
 def main() -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bertforge", "font.size": 9})
-    figure, panels = plt.subplots(len(PANELS), figsize=(7.5, 5.5), layout="constrained")
+    figure, panels = plt.subplots(len(PANELS), figsize=(7.5, 7), layout="constrained")
     for panel, (section, column, reading) in zip(panels, PANELS, strict=True):
         values = column_of(section, column)
         colours = ["#1f6feb" if name.startswith("bertforge") else "#9aa0a6" for name in values]
