@@ -7,6 +7,7 @@ from ..common.errors import UserError
 from ..data.settings import Source
 from .corpus import prepare, train_tokenizer
 from .models import Model, compare, finetune, load
+from .planning import plan
 from .pretraining import export, pretrain
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "export",
     "finetune",
     "load",
+    "plan",
     "prepare",
     "pretrain",
     "train_tokenizer",

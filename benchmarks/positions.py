@@ -12,7 +12,7 @@ from bertforge.data.stream.masking import NO_LABEL
 from bertforge.data.stream.mixture import Mixture, open_mixture
 from bertforge.data.stream.rows import Rows
 from bertforge.hub.init_from import import_source, source_settings
-from bertforge.model.heads import INIT_STD, PretrainingModel
+from bertforge.model.heads import PretrainingModel
 from bertforge.recipes.loader import load_settings
 
 SHORT = 128
@@ -55,7 +55,7 @@ def main() -> None:
         if name in ("Plain copies", "Random rows"):
             table = model.encoder.embeddings.positions.weight.data[source.position_offset :]
             copies = table[torch.arange(old, args.length) % old]
-            table[old:] = copies if name == "Plain copies" else INIT_STD * torch.randn_like(copies)
+            table[old:] = copies if name == "Plain copies" else source.init_std * torch.randn_like(copies)
         cells = [f"{losses(model, mixture, SHORT, 4 * args.rows)[0].mean():.3f}", "", ""]
         if changes:
             found, positions = losses(model, mixture, args.length, args.rows)

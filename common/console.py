@@ -44,6 +44,10 @@ def abbreviated(count: float) -> str:
     return f"{count:.0f}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds >= 5_400 else counted(max(1, round(seconds / 60)), "minute")
+
+
 def print_facts(facts: Mapping[str, Any], as_json: bool = False) -> None:
     """Print a table of names and values, or one line of JSON."""
     if as_json:

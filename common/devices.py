@@ -11,7 +11,7 @@ import torch
 
 from .console import warn
 from .errors import UserError
-from .gpus import Precision, gpu_precisions
+from .gpus import Gpu, Precision, gpu_precisions
 from .nvidia import built_architectures, require_support, why_torch_finds_no_gpu
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -81,6 +81,13 @@ def best_device() -> torch.device:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def describe_gpu(device: torch.device) -> Gpu | None:
+    if device.type != "cuda":
+        return None
+    properties = torch.cuda.get_device_properties(device)
+    return Gpu(properties.name, (properties.major, properties.minor), properties.total_memory)
 
 
 def native_precisions(device: torch.device) -> list[Precision]:

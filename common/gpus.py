@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from .errors import UserError
 
 Precision = Literal["bf16", "fp16", "fp32"]
+GPUS_IN_A_NODE = 8
+NETWORK_GIGABITS = 200  # for each node, unless the user knows better
 
 
 class Gpu(NamedTuple):

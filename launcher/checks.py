@@ -1,5 +1,6 @@
 """The checks of `bertforge doctor`, which find problems before a job has waited days in the queue."""
 
+import math
 import os
 import platform
 import shutil
@@ -10,10 +11,10 @@ from importlib.metadata import version
 
 import torch
 
-from ..common.console import abbreviated, say
-from ..common.devices import device_name
+from ..common.console import abbreviated, duration, say
+from ..common.devices import describe_gpu, device_name
 from ..common.errors import UserError
-from ..common.gpus import GPUS, Gpu, Precision, peak_flops
+from ..common.gpus import GPUS, GPUS_IN_A_NODE, Gpu, Precision, peak_flops
 from ..common.nvidia import built_architectures, require_support
 from ..common.signals import release_signals
 from ..data.corpus import Corpus
@@ -87,8 +88,8 @@ def examine(plan: Plan, ranks: Ranks) -> None:
 
 
 def _examine_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | None) -> None:
-    settings, gpu = plan.settings, GPUS[plan.gpu] if plan.gpu else _local_gpu(ranks.device)
-    count = plan.gpus or (forecast.GPUS_IN_A_NODE if plan.gpu else ranks.size)
+    settings, gpu = plan.settings, GPUS[plan.gpu] if plan.gpu else describe_gpu(ranks.device)
+    count = plan.gpus or (GPUS_IN_A_NODE if plan.gpu else ranks.size)
     vocab_size = VOCAB_SIZE
     if not plan.corpus_required and not settings.data.corpus.exists():
         report.line("skip", "corpus", "name one with data.corpus=DIR")
@@ -113,13 +114,6 @@ def _examine_run(plan: Plan, ranks: Ranks, report: Report, bandwidth: float | No
             _report_time(report, settings, vocab_size, gpu, count, clusters)
     else:
         report.line("skip", "gpu", "this machine has none: name the job's GPU with --gpu v100 or --gpu a100")
-
-
-def _local_gpu(device: torch.device) -> Gpu | None:
-    if device.type != "cuda":
-        return None
-    properties = torch.cuda.get_device_properties(device)
-    return Gpu(properties.name, (properties.major, properties.minor), properties.total_memory)
 
 
 def _versions(ranks: Ranks) -> str:
@@ -230,6 +224,6 @@ def _report_time(
         return
     lines = []
     for link, cluster in clusters.items():
-        hours = forecast.run_seconds(settings, vocab_size, precision, cluster, peak, rows) / 3600
-        lines.append(f"a predicted {hours:,.1f} hours ({hours * count:,.0f} GPU-hours) on {link}")
+        seconds = forecast.run_seconds(settings, vocab_size, precision, cluster, peak, rows)
+        lines.append(f"a predicted {duration(seconds)} ({math.ceil(seconds * count / 3600):,} GPU-hours) on {link}")
     report.line("ok", "time", "\n".join(lines))

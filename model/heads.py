@@ -13,8 +13,6 @@ from .encoder import Encoder
 from .flash import Sequences
 from .settings import LOCAL_RADIUS, ModelSettings
 
-INIT_STD = 0.02
-
 
 class Logits(NamedTuple):
     tokens: Tensor  # [rows, slots, padded vocabulary]
@@ -93,11 +91,12 @@ class PretrainingModel(nn.Module):
 
     @torch.no_grad()
     def _initialise(self) -> None:
+        std = self.settings.init_std
         for name, module in self.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 # Pre-LN sums every branch into one stream, whose variance would grow with the depth.
                 shrink = self.settings.pre_norm and name.endswith(("attention.out", "feed_forward.down"))
-                module.weight.normal_(std=INIT_STD / math.sqrt(2 * self.settings.layers) if shrink else INIT_STD)
+                module.weight.normal_(std=std / math.sqrt(2 * self.settings.layers) if shrink else std)
             if isinstance(module, nn.Linear) and module.bias is not None:
                 module.bias.zero_()
         self.encoder.embeddings.tokens.weight[self.vocab_size :] = 0

@@ -25,6 +25,7 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False)
     intermediate: int = Field(2_048, ge=1, le=65_536)
     max_positions: int = Field(512, ge=8, le=MAX_POSITIONS)
     dropout: float = Field(0.0, ge=0, lt=1)
+    init_std: float = Field(0.02, gt=0, le=1)
     extension: Extension = "keep"
     rope_base: float = Field(160_000.0, gt=1)
     local_rope_base: float = Field(10_000.0, gt=1)

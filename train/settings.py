@@ -76,6 +76,12 @@ class DistillSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=Fals
     weight: float = Field(1.0, gt=0)
     temperature: float = Field(2.0, gt=0)
 
+    @model_validator(mode="after")
+    def _check_teacher(self) -> Self:
+        if not self.teacher and self.model_dump(exclude_defaults=True):
+            raise ValueError("distill.weight and distill.temperature need a teacher. Name one in distill.teacher")
+        return self
+
 
 class CheckpointSettings(BaseModel, extra="forbid", frozen=True):
     every: int = Field(0, ge=0)

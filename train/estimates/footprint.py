@@ -1,6 +1,7 @@
 """Estimate the memory and the disk space that a run needs, and choose a micro-batch size that fits."""
 
 import math
+from functools import lru_cache
 
 import torch
 
@@ -8,6 +9,7 @@ from ...common.gpus import Gpu, Precision, choose_precision, gpu_precisions
 from ...model.attention import BANDED_FROM
 from ...model.flash import supports_flash
 from ...model.heads import PretrainingModel
+from ...model.settings import ModelSettings
 from ..runtime.hardware import DTYPES
 from ..runtime.ranks import Ranks
 from ..settings import Settings
@@ -20,14 +22,19 @@ USABLE_FRACTION = 0.75  # of GPU memory; the rest is for fragmentation and for w
 CPU_TOKENS, GPU_TOKENS = 2**11, 2**16
 
 
-def count_parameters(settings: Settings, vocab_size: int) -> int:
+@lru_cache(maxsize=16)
+def weightless_model(settings: ModelSettings, vocab_size: int) -> PretrainingModel:
+    """Return a model that has shapes but no memory, to count with. Callers share it."""
     with torch.device("meta"):
-        return PretrainingModel(settings.model, vocab_size).count_parameters()
+        return PretrainingModel(settings, vocab_size)
+
+
+def count_parameters(settings: Settings, vocab_size: int) -> int:
+    return weightless_model(settings.model, vocab_size).count_parameters()
 
 
 def _teacher_parameters(settings: Settings, vocab_size: int) -> int:
-    with torch.device("meta"):
-        return PretrainingModel(settings.teacher, vocab_size).count_parameters() if settings.teacher else 0
+    return weightless_model(settings.teacher, vocab_size).count_parameters() if settings.teacher else 0
 
 
 def disk_bytes(settings: Settings, vocab_size: int) -> int:
@@ -98,7 +105,6 @@ def least_free_memory(ranks: Ranks) -> int | None:
 
 
 def bytes_per_value(precision: Precision) -> int:
-    """Return the number of bytes per value."""
     return 4 if precision == "fp32" else 2
 
 

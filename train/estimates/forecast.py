@@ -3,23 +3,21 @@
 import math
 from typing import NamedTuple
 
-import torch
-
-from ...common.gpus import Precision
+from ...common.gpus import GPUS_IN_A_NODE, Precision
 from ...model.heads import PretrainingModel
 from ..engine.blocks import weight_blocks
 from ..settings import Settings
-from .footprint import bytes_per_value
+from .footprint import bytes_per_value, weightless_model
 
-GPUS_IN_A_NODE = 8
 ASSUMED_MFU = 0.45
 STEP_OVERHEAD_SECONDS = 0.03  # the update, the latency of the collectives, and the wait for the gradient's norm
 RECOMPUTATION = {"none": 1.0, "selective": 1.1, "full": 1.3}
-# Bytes per second in each direction, at 80% of a node's nominal network bandwidth.
+BYTES_PER_GIGABIT = 0.8 * 1e9 / 8  # a network delivers 80% of its nominal bandwidth
+# A node's bytes per second in each direction.
 NETWORKS = {
-    "25 Gb/s Ethernet": 0.8 * 25e9 / 8,
-    "200 Gb/s InfiniBand": 0.8 * 200e9 / 8,
-    "8 x 200 Gb/s InfiniBand": 8 * 0.8 * 200e9 / 8,
+    "25 Gb/s Ethernet": 25 * BYTES_PER_GIGABIT,
+    "200 Gb/s InfiniBand": 200 * BYTES_PER_GIGABIT,
+    "8 x 200 Gb/s InfiniBand": 8 * 200 * BYTES_PER_GIGABIT,
 }
 INTRA_NODE_BANDWIDTH = 100e9  # NVLink
 
@@ -66,9 +64,8 @@ def exchange_wait(
 def run_seconds(
     settings: Settings, vocab_size: int, precision: Precision, cluster: Cluster, peak_flops: float, micro_batch: int
 ) -> float:
-    with torch.device("meta"):
-        model = PretrainingModel(settings.model, vocab_size)
-        teacher = settings.teacher and PretrainingModel(settings.teacher, vocab_size)
+    model = weightless_model(settings.model, vocab_size)
+    teacher = settings.teacher and weightless_model(settings.teacher, vocab_size)
     train, seconds, flops = settings.train, 0.0, peak_flops * ASSUMED_MFU
     recomputation = RECOMPUTATION[train.gradient_checkpointing]
     seconds_per_weight = bytes_per_value(precision) * cluster.seconds_per_byte()

@@ -1,0 +1,1 @@
+"""Write a recipe for a corpus and a budget. docs/budget.md gives the rules."""
