@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..common.console import duration, say
+from ..common.console import say
 from ..common.errors import UserError
 from ..common.files import local_path, replace_text
 from ..common.gpus import GPUS_IN_A_NODE, NETWORK_GIGABITS
@@ -31,7 +31,8 @@ def plan(
     _require_plannable(given, out)
     if not (0 < hours <= MAX_HOURS and 0 < network < math.inf and 0 < (gpus or 1) <= MAX_GPUS and gpus_per_node > 0):
         raise UserError(f"A plan is for up to {MAX_HOURS:,} hours and {MAX_GPUS:,} GPUs, and every figure is above 0.")
-    checked = load_settings("base", given | {"train.steps": 1, "run.dir": os.devnull})
+    any_width = {} if given.get("model.init_from") else {"model.heads": 1}
+    checked = load_settings("base", any_width | given | {"train.steps": 1, "run.dir": os.devnull})
     mixture = open_mixture(checked.data.corpus)
     for corpus in mixture.corpora:
         corpus.require_compatible(checked.data)
@@ -43,15 +44,15 @@ def plan(
         machines = Machines.named(gpu.lower(), gpus or 1, gpus_per_node, network, checked.train)
     else:
         machines = Machines.at_hand(gpus, checked.train)
-    draft = search.best_draft(search.Request(given, mixture, 3600 * hours), machines)
+    draft = predicted = search.best_draft(search.Request(given, mixture, 3600 * hours), machines)
     require_rows_for_all_ranks(draft.settings, mixture, machines.count)
     if machines.here:
         say(f"Timing steps on {machines}.")
         draft = draft.timed()
     if draft.steps_in_time < FEWEST_STEPS:
-        raise UserError(f"{duration(3600 * hours)} is too short for {FEWEST_STEPS} steps on {machines}. Raise --hours.")
-    fewer = search.on_fewer_gpus(draft)
-    reasons, command = report.reasons(draft, fewer), report.as_command(draft, out)
+        raise UserError(f"{hours:g} hours are too short for {FEWEST_STEPS} steps on {machines}. Raise --hours.")
+    fewer = search.on_fewer_gpus(predicted)
+    reasons, command = report.reasons(draft) | report.advice(predicted, fewer), report.as_command(draft, out)
     out.parent.mkdir(parents=True, exist_ok=True)
     replace_text(out, report.as_recipe(draft, reasons))
     say(f"{report.as_table(reasons)}\n\nWrote {out}. Train with:\n  {command}")

@@ -39,13 +39,13 @@ def test_the_corpus_holds_its_text(folder):
     assert sorted(stored(corpus, "train") + stored(corpus, "held_out")) == sorted(expected)
 
 
-@pytest.mark.parametrize("name", ["modern", "bert"])
-def test_the_run_resumes_to_the_losses_of_the_version_that_began_it(folder, name):
-    run = folder / name
-    output = train(load_settings(str(run / "config.yaml"), [f"run.dir={run}", f"data.corpus={folder / 'corpus'}"]))
-    assert "resuming after step 3" in output and (run / "export/model.safetensors").exists()
-    for field, values in json.loads((folder / "expected.json").read_bytes())["runs"][name].items():
-        assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4)
+def test_the_runs_resume_to_the_losses_of_the_version_that_began_them(folder):
+    for name, expected in json.loads((folder / "expected.json").read_bytes())["runs"].items():
+        run = folder / name
+        output = train(load_settings(str(run / "config.yaml"), [f"run.dir={run}", f"data.corpus={folder / 'corpus'}"]))
+        assert "resuming after step 3" in output and (run / "export/model.safetensors").exists()
+        for field, values in expected.items():
+            assert list(metrics(run, field).values()) == pytest.approx(values, abs=1e-4), name
 
 
 def test_the_command_that_began_a_run_resumes_it_after_its_recipe_has_changed(folder, monkeypatch):

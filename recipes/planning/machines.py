@@ -34,9 +34,7 @@ class Machines:
     @classmethod
     def named(cls, name: str, count: int, most_per_node: int, gigabits: float, train: TrainSettings) -> Self:
         if name not in GPUS:
-            raise UserError(
-                f"The speed of {name} is not known. Name one of {', '.join(GPUS)}, or none to time this machine."
-            )
+            raise UserError(f"There is no GPU {name}. Name one of {', '.join(GPUS)}, or none to time this machine.")
         gpu = GPUS[name]
         precision = choose_precision(train.precision, [gpu_precisions(gpu.capability)])
         if not (peak := peak_flops(gpu.name, precision)):

@@ -13,7 +13,7 @@ from ...common.console import abbreviated, duration
 from ...common.settings import compare, flatten
 from ...train.estimates.footprint import count_parameters
 from ...train.settings import Settings
-from .search import DROPOUT_FROM_EPOCHS, EFFICIENT, TOKENS_PER_PARAMETER, Draft
+from .search import DROPOUT_FROM_EPOCHS, TOKENS_PER_PARAMETER, Draft
 from .sizes import CONTINUED
 
 PUBLIC_TOKENS = 30e9  # MosaicBERT's budget for a Base model that matches BERT's
@@ -21,8 +21,8 @@ SLURM_MARGIN, SLURM_START_SECONDS = 1.5, 900  # the time to ask for, if the run 
 _GIVEN = "You gave it."
 
 
-def reasons(draft: Draft, fewer: Draft | None) -> dict[str, str]:
-    found = {
+def reasons(draft: Draft) -> dict[str, str]:
+    return {
         "Size": _size(draft),
         "Steps": _steps(draft),
         "Batch": _batch(draft),
@@ -30,13 +30,21 @@ def reasons(draft: Draft, fewer: Draft | None) -> dict[str, str]:
         "Phases": _phases(draft),
         "Time": _time(draft),
     }
+
+
+def advice(draft: Draft, fewer: Draft | None) -> dict[str, str]:
+    found = {}
     if fewer:
-        found["Fewer GPUs"] = _fewer_gpus(draft, fewer)
-    if not draft.settings.model.init_from and (draft.tokens < PUBLIC_TOKENS or draft.size.recipe == "small"):
+        found["Fewer GPUs"] = (
+            f"{fewer.machines} would train on {min(1, fewer.tokens / draft.tokens):.0%} of these tokens in a predicted "
+            f"{duration(fewer.seconds)}, at an efficiency of {fewer.efficiency:.0%}. "
+            f"Plan again with --gpus {fewer.machines.count}."
+        )
+    if not draft.settings.model.init_from and draft.tokens < PUBLIC_TOKENS:
         found["Better start"] = (
-            f"Public Base models have seen over {abbreviated(PUBLIC_TOKENS)} tokens, so one of them is probably a better "
-            "start than random weights. Plan again with model.init_from=NAME. Add model.new_vocabulary=true if the "
-            "corpus has another tokenizer, and model.layers=4 for a smaller model."
+            "A public model has seen far more text than this run will, so it is probably the better start. Plan again "
+            "with model.init_from=NAME. Add model.new_vocabulary=true if the corpus has another tokenizer, and "
+            "model.layers=4 for a smaller model."
         )
     return found
 
@@ -48,9 +56,9 @@ def _size(draft: Draft) -> str:
     if model.init_from:
         return f"{shape} It follows from the source model."
     ratio = draft.tokens / draft.layer_parameters
-    choice = "the largest size that gets enough" if ratio >= TOKENS_PER_PARAMETER else "the smallest size"
+    choice = "It is the largest that gets enough" if ratio >= TOKENS_PER_PARAMETER else "It is the smallest size"
     return (
-        f"{shape} {'You gave the width' if 'model.hidden' in given else f'It is {choice}'}: {ratio:,.0f} tokens for each "
+        f"{shape} {'You gave the width' if 'model.hidden' in given else choice}: {ratio:,.0f} tokens for each "
         f"parameter of its layers, where encoders want at least {TOKENS_PER_PARAMETER} (OptiBERT, EMNLP 2025)."
     )
 
@@ -84,13 +92,13 @@ def _batch(draft: Draft) -> str:
 
 
 def _learning_rate(draft: Draft) -> str:
-    settings = draft.settings
+    settings, source = draft.settings, draft.size.lr_source
     text = f"{settings.optimizer.lr:g} at its peak. "
     if "optimizer.lr" in draft.request.given:
         return text + _GIVEN
     if settings.train.global_batch * settings.data.seq_len < draft.size.batch_tokens:
-        return f"{text}The value for a larger batch {draft.size.lr_source}. It is lowered by the root of the batches' ratio."
-    return f"{text}It {draft.size.lr_source}."
+        return f"{text}The value for a larger batch {source}. It is scaled by the square root of the batches' ratio."
+    return f"{text}It {source}."
 
 
 def _phases(draft: Draft) -> str:
@@ -99,27 +107,20 @@ def _phases(draft: Draft) -> str:
     if any(name.startswith(("data.seq_len", "phase")) for name in draft.request.given):
         return text + "You gave them."
     if len(phases) > 1:
-        return f"{text}Short rows are cheaper and are learnt sooner, as in {'`small`' if draft.size.recipe == 'small' else 'BERT'}."
+        source = "the recipe `small`" if draft.size.recipe == "small" else "BERT"
+        return f"{text}Short rows come first because they cost less, as in {source}."
     return text + ("It is that of `continue`." if draft.size is CONTINUED else "Longer rows would gain little here.")
 
 
 def _time(draft: Draft) -> str:
     machines = draft.machines
     if machines.here:
-        text = f"{duration(draft.seconds + draft.spare_seconds)} on {machines}, from steps timed at {draft.seconds_per_step:.2f} s."
+        total = duration(draft.seconds + draft.spare_seconds)
+        text = f"{total} on {machines}, from steps that were timed at {draft.seconds_per_step:.2f} s."
     else:
         network = f" with {machines.gigabits:g} Gb/s for each node" if machines.count > machines.per_node else ""
-        text = f"A predicted {duration(draft.seconds)} on {machines}{network}. No GPU has checked this forecast."
+        text = f"A predicted {duration(draft.seconds)} on {machines}{network}, from the GPU's data sheet."
     return f"{text} The predicted efficiency is {draft.efficiency:.0%} of one GPU's." if machines.count > 1 else text
-
-
-def _fewer_gpus(draft: Draft, fewer: Draft) -> str:
-    return (
-        f"{'These GPUs would mostly wait. ' if draft.efficiency < EFFICIENT - 0.2 else ''}"
-        f"{fewer.machines} would train on {min(1, fewer.tokens / draft.tokens):.0%} of these tokens in a predicted "
-        f"{duration(fewer.seconds)}, at an efficiency of {fewer.efficiency:.0%}. "
-        f"Plan again with --gpus {fewer.machines.count}."
-    )
 
 
 def as_table(found: dict[str, str], width: int = 120) -> str:

@@ -13,7 +13,7 @@ from ..budget import EVALUATIONS, FEWEST_STEPS_BETWEEN_EVALUATIONS
 from ..loader import load_settings
 from ..reader import read_recipe
 from .machines import Machines
-from .sizes import CONTINUED, RETRAINED, SIZES, Size
+from .sizes import CONTINUED, RETRAINED, SIZES, Size, for_post_ln
 
 TOKENS_PER_PARAMETER = 200
 MAX_EPOCHS, MAX_CONTINUED_EPOCHS, DROPOUT_FROM_EPOCHS = 40, 3, 10
@@ -131,23 +131,24 @@ def _candidates(request: Request) -> list[Size]:
         settings = _template(request, CONTINUED)
         retrained = settings.model.source_layers or settings.model.new_vocabulary or settings.distill.teacher
         return [RETRAINED if retrained else CONTINUED]
+    sizes = [for_post_ln(size) for size in SIZES] if given.get("model.arch") == "bert" else SIZES
     if "model.hidden" not in given:
-        return SIZES
-    width = int(given["model.hidden"])
-    return [min(SIZES, key=lambda size: abs((read_recipe(size.recipe) | size.changes)["model.hidden"] - width))]
+        return sizes
+    width = float(given["model.hidden"])
+    return [min(sizes, key=lambda size: abs((read_recipe(size.recipe) | size.changes)["model.hidden"] - width))]
 
 
 def _template(request: Request, size: Size) -> Settings:
-    values = read_recipe(size.recipe) | size.changes
-    changes = size.changes | {"train.steps": _PROBE_STEPS}
-    length = int(request.given.get("data.seq_len", values["data.seq_len"]))
-    if "data.seq_len" in request.given or long_fraction(request.mixture, 2 * length) < LONG_DOCUMENTS:
+    given, changes = request.given, size.changes | {"train.steps": _PROBE_STEPS}
+    length = (read_recipe(size.recipe) | size.changes)["data.seq_len"]
+    one_phase = "data.seq_len" in given or _long_fraction(request.mixture, 2 * length) < LONG_DOCUMENTS
+    if one_phase and not any(name.startswith("phase2.") for name in given):
         changes |= {"phase2.share": 0, "phase2.seq_len": None}
     # A plan is for a new run, so it must not find the settings of an earlier one.
-    return load_settings(size.recipe, changes | request.given | {"run.dir": os.devnull})
+    return load_settings(size.recipe, changes | given | {"run.dir": os.devnull})
 
 
-def long_fraction(mixture: Mixture, length: int) -> float:
+def _long_fraction(mixture: Mixture, length: int) -> float:
     """Estimate the fraction of the tokens that are in documents of at least this length."""
     total = 0.0
     for corpus, fraction in zip(mixture.corpora, mixture.fractions, strict=True):
@@ -156,7 +157,7 @@ def long_fraction(mixture: Mixture, length: int) -> float:
     return total
 
 
-def usual_batch_tokens(tokens: float) -> float:
+def _usual_batch_tokens(tokens: float) -> float:
     """A power law through the batches of `small`, at 20M tokens, and of `base`, at 37B."""
     return max(SMALLEST_BATCH_TOKENS, float(2**19 * (tokens / 37e9) ** 0.75))
 
@@ -166,11 +167,11 @@ def _draft(request: Request, size: Size, template: Settings, machines: Machines)
     alone = _with_batch(request, size, template, replace(machines, count=1), 2**22)
     computing_per_token = alone.seconds / alone.tokens / machines.count
     tokens = min(request.seconds / computing_per_token, alone.max_epochs * request.tokens_per_epoch)
-    draft = _with_batch(request, size, template, machines, usual_batch_tokens(tokens))
+    draft = _with_batch(request, size, template, machines, _usual_batch_tokens(tokens))
     for growth in BATCH_GROWTH[1:]:
         if draft.ends_early or draft.tokens * computing_per_token >= BUSY * draft.seconds:
             break
-        raised = _with_batch(request, size, template, machines, growth * usual_batch_tokens(tokens))
+        raised = _with_batch(request, size, template, machines, growth * _usual_batch_tokens(tokens))
         if raised.settings.train.steps < FEWEST_STEPS_OF_A_RAISED_BATCH:
             break
         if raised.settings.train.global_batch > draft.settings.train.global_batch:

@@ -37,3 +37,8 @@ RETRAINED = Size(
     1,
     "did better than that of `continue` for four layers of BERT",
 )
+
+
+def for_post_ln(size: Size) -> Size:
+    """The 2018 architecture is less stable, so it does not get the learning rates of Pre-LN models."""
+    return Size(size.recipe, size.changes | {"optimizer.lr": 1e-4}, 1, "is BERT's (Devlin et al., 2018)")

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from source_support import save_random
 from stand_in import CAPABILITIES
 from support import checkpoints, prepare, small_overrides
 from transformers import BertTokenizer
@@ -79,6 +80,13 @@ def test_a_run_with_its_evaluations_and_saves(stand_in, capability, corpus, tmp_
     output, report = pretrain(device, "tiny", *small_overrides(corpus, tmp_path, changes), ranks=16, steps=11)
     assert_fast_and_settled(device, output, report)
     assert list(checkpoints(tmp_path)) == [4, 8]
+
+
+def test_a_compiled_student_with_a_teacher(stand_in, corpus, tokenizer, tmp_path):
+    changes = f"{SHAPE} train.global_batch=16 distill.teacher={save_random(tmp_path / 'teacher', tokenizer)}"
+    output, report = pretrain(stand_in(), "tiny", *small_overrides(corpus, tmp_path / "run", changes), steps=3)
+    assert "not compiled" not in output and not report["graph_breaks"] and len(set(report["graphs"])) == 1
+    assert count(report["steps"][-1], "^wait") == 1
 
 
 def test_memory_grows_linearly_with_the_length_and_no_compiler_is_needed(stand_in, corpus, tmp_path, monkeypatch):

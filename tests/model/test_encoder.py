@@ -161,3 +161,10 @@ def test_recipe_sizes(recipe, size):
     with torch.device("meta"):
         model = PretrainingModel(load_settings(recipe, []).model, 30_522)
     assert model.count_parameters() == pytest.approx(size, rel=0.02)
+
+
+def test_the_initial_weights_have_the_chosen_spread():
+    model = PretrainingModel(ModelSettings(layers=2, hidden=128, heads=2, intermediate=128, init_std=0.05), 640)
+    layer = model.encoder.layers[1]
+    weights = model.encoder.embeddings.tokens, layer.attention.qkv, layer.feed_forward.down
+    assert [module.weight.std().item() for module in weights] == pytest.approx([0.05, 0.05, 0.025], rel=0.05)

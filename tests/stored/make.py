@@ -37,7 +37,11 @@ COMMON = (
     "data.workers=0 train.steps=8 train.global_batch=4 train.precision=fp32 optimizer.lr=0.02 eval.every=2 "
     "log.every=1 phase2.share=0.25 phase2.seq_len=32"
 )
-RUNS = {"modern": "", "bert": "model.arch=bert data.pair_task=nsp data.masking=word"}
+RUNS = {
+    "modern": "",
+    "bert": "model.arch=bert data.pair_task=nsp data.masking=word",
+    "distilled": "distill.teacher=scratch/bert",
+}
 
 
 def store_a_classifier_and_a_correction(encoder):

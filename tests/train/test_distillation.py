@@ -78,3 +78,8 @@ def test_the_estimates_count_the_teacher(corpus, teacher):
         for n in (1, 2)
     ]
     assert 2 * more[0] - more[1] == pytest.approx(2 * parameters) and more[1] > more[0]
+
+
+def test_its_settings_need_a_teacher(tmp_path, corpus):
+    with pytest.raises(UserError, match="need a teacher"):
+        small(corpus, tmp_path, "distill.weight=3")

@@ -21,7 +21,7 @@ from .footprint import least_free_memory, micro_batch
 if TYPE_CHECKING:
     from ..engine.engine import Engine
 
-SECONDS = 20  # shared among the phases as the steps are
+SECONDS, MOST_STEPS = 20, 50  # the seconds are shared among the phases as the steps are
 
 
 class Timing(BaseModel):
@@ -59,7 +59,7 @@ def time_steps(settings: Settings, result: Path, ranks: Ranks) -> None:
 def _repeat(engine: "Engine", batch: Batch, step: int, seconds: float) -> float:
     """Repeat a step until any rank finds that the time is up, and return its mean time."""
     start, count, time_is_up = time.perf_counter(), 0, 0.0
-    while not time_is_up:
+    while not time_is_up and count < MOST_STEPS:
         engine.accumulate(batch, step)
         _, votes = engine.update(step, time_is_up=time.perf_counter() - start >= seconds)
         count, time_is_up = count + 1, votes["time_is_up"]
