@@ -13,7 +13,7 @@ class Size(NamedTuple):
 
 def _between(layers: int, hidden: int, intermediate: int, lr: float, batch_tokens: int) -> Size:
     shape = {"layers": layers, "hidden": hidden, "heads": hidden // 64, "intermediate": intermediate}
-    changes = {f"model.{key}": value for key, value in shape.items()}
+    changes: dict[str, Any] = {f"model.{key}": value for key, value in shape.items()}
     # The initialisation of Nguyen and Salazar (2019), as in `small`. At the width of `large` it is the usual 0.02.
     changes |= {"model.init_std": round(math.sqrt(0.4 / hidden), 3), "optimizer.lr": lr}
     return Size("base", changes, batch_tokens, "lies between those of `small` and `base`, and has not been tuned")

@@ -38,9 +38,10 @@ def time_steps(settings: Settings, result: Path, ranks: Ranks) -> None:
     vocab_size, precision = mixture.vocabulary.size, agree_on_precision(settings.train.precision, ranks)
     flash = settings.train.flash_attention and agree_on_flash(settings.model.head_size, precision, ranks)
     rows_for = partial(micro_batch, settings, vocab_size, precision, ranks.size, least_free_memory(ranks))
-    teacher = settings.teacher and PretrainingModel(settings.teacher, vocab_size).to(ranks.device, DTYPES[precision])
-    model = new_model(settings, vocab_size)
-    engine = new_engine(model, settings, precision, ranks, rows_for(flash), teacher and teacher.eval())
+    teacher = None
+    if settings.teacher:
+        teacher = PretrainingModel(settings.teacher, vocab_size).to(ranks.device, DTYPES[precision]).eval()
+    engine = new_engine(new_model(settings, vocab_size), settings, precision, ranks, rows_for(flash), teacher)
     phase_rows = {
         phase: Rows(mixture, "train", settings.data.at_length(phase.seq_len), 0) for phase in schedules.phases
     }
