@@ -11,7 +11,7 @@ from ..common.files import local_path, replace_text
 from ..common.gpus import GPUS_IN_A_NODE, NETWORK_GIGABITS
 from ..common.settings import Overrides, parse_overrides
 from ..data.stream.mixture import open_mixture
-from ..recipes.loader import load_settings
+from ..recipes.loader import BUDGETS, load_settings
 
 MAX_HOURS, MAX_GPUS, FEWEST_STEPS = 24 * 365, 4_096, 10
 
@@ -70,7 +70,7 @@ def plan(
 def _require_plannable(given: dict[str, Any], out: Path) -> None:
     if out.exists():
         raise UserError(f"{out} already exists. Name a new file, or remove this one first.")
-    if lengths := sorted(given.keys() & {"train.steps", "train.tokens", "train.epochs"}):
+    if lengths := sorted(given.keys() & BUDGETS):
         raise UserError(f"A plan chooses the run's length from the hours. Leave {lengths[0]} out.")
     if given.get("run.from"):
         raise UserError("A plan is for a new run. To start from a run's weights, give model.init_from, not run.from.")

@@ -16,7 +16,7 @@ from .budget import limit_epochs, steps_for_epochs, steps_for_tokens
 from .reader import read_recipe, shipped_recipes
 from .stored import kept_values, newest_record, remark_on_kept
 
-_BUDGETS = {"train.steps", "train.tokens", "train.epochs"}
+BUDGETS = {"train.steps", "train.tokens", "train.epochs"}
 _LATER_PHASES = ("phase2", "phase3")
 _PATHS = ("run.dir", "run.from", "train.deepspeed_config")
 _REQUIRED = "???"
@@ -47,7 +47,7 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
             values[name] = str(Path(value).expanduser())
         if name in _PATHS:
             local_path(str(value))
-    if len(budgets := sorted(_BUDGETS & values.keys())) > 1:
+    if len(budgets := sorted(BUDGETS & values.keys())) > 1:
         raise UserError(f"{' and '.join(budgets)} both say how long to train. Give one of them.")
     corpora = parse_mixture(Path(str(values.get("data.corpus", DataSettings().corpus))))
     corpus_name = "+".join(path.absolute().name for path, _ in corpora)[:100]
@@ -55,19 +55,19 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
 
     given = {*changes, *replaced, *([] if shipped else in_recipe)}
     provenance = Provenance(
-        shipped_recipe=recipe if shipped else None, given=sorted(given | _BUDGETS if given & _BUDGETS else given)
+        shipped_recipe=recipe if shipped else None, given=sorted(given | BUDGETS if given & BUDGETS else given)
     )
     record = newest_record(Path(str(values["run.dir"])))
     kept = kept_values(record, provenance) if record else {}
 
     def new_run() -> tuple[Settings, list[str]]:
         settings = _resolve(values, changes)
-        return limit_epochs(settings, "eval.every" in given) if shipped and not given & _BUDGETS else (settings, [])
+        return limit_epochs(settings, "eval.every" in given) if shipped and not given & BUDGETS else (settings, [])
 
     if record is None:
         settings, remarks = new_run()
     else:
-        dropped = _BUDGETS if _BUDGETS & kept.keys() else set()
+        dropped = BUDGETS if BUDGETS & kept.keys() else set()
         merged = {name: value for name, value in values.items() if name not in dropped} | kept
         settings, remarks = _resolve(merged, changes, format_1_order=not record.legs), []
         with suppress(UserError):  # today's recipe need not suit this run at all
@@ -83,7 +83,7 @@ def load_settings(recipe: str, overrides: Overrides) -> Settings:
 
 def _replaced_by(changes: dict[str, Any]) -> set[str]:
     """Steps, tokens and epochs replace each other, and a seq_len or a batch size applies to every phase."""
-    replaced = set(_BUDGETS) if _BUDGETS & changes.keys() else set()
+    replaced = set(BUDGETS) if BUDGETS & changes.keys() else set()
     for name in {"data.seq_len", "train.global_batch"} & changes.keys():
         replaced |= {f"{phase}.{name.split('.')[1]}" for phase in _LATER_PHASES}
     return replaced

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...common.settings import flatten, validate_sections
+from ...data.settings import HELD_OUT_ROWS
 from ...data.stream.mixture import Mixture
 from ...train.estimates.footprint import weightless_model
 from ...train.settings import Settings
 from ..budget import EVALUATIONS, FEWEST_STEPS_BETWEEN_EVALUATIONS
 from ..loader import load_settings
-from ..reader import read_recipe
 from .machines import Machines
 from .sizes import CONTINUED, RETRAINED, SIZES, Size, for_post_ln
 
 TOKENS_PER_PARAMETER = 200
 MAX_EPOCHS, MAX_CONTINUED_EPOCHS, DROPOUT_FROM_EPOCHS = 40, 3, 10
-BATCH_GROWTH = (1, 2, 4, 8)
+BATCH_GROWTH = (2, 4, 8)
 SMALLEST_BATCH_TOKENS, FEWEST_STEPS_OF_A_RAISED_BATCH = 2**10, 2_000
 BUSY = 0.8  # the fraction of the time that the GPUs should compute
 EFFICIENT, NEARLY_AS_MUCH = 0.7, 0.8
@@ -98,7 +98,7 @@ class Draft:
         longest = max(phase.seq_len for phase in self.settings.schedules.phases)
         rows = int(3 * EVALUATING * steps * tokens_per_step / ((EVALUATIONS + 2) * longest))  # forward passes only
         every = max(FEWEST_STEPS_BETWEEN_EVALUATIONS, steps // EVALUATIONS)
-        changes = {"train.steps": steps, "eval.every": every, "eval.rows": min(2_048, max(8, rows))}
+        changes = {"train.steps": steps, "eval.every": every, "eval.rows": min(HELD_OUT_ROWS, max(8, rows))}
         return replace(self, settings=request.change(self.settings, changes))
 
     def timed(self) -> "Draft":
@@ -135,12 +135,12 @@ def _candidates(request: Request) -> list[Size]:
     if "model.hidden" not in given:
         return sizes
     width = float(given["model.hidden"])
-    return [min(sizes, key=lambda size: abs((read_recipe(size.recipe) | size.changes)["model.hidden"] - width))]
+    return [min(sizes, key=lambda size: abs(size.value("model.hidden") - width))]
 
 
 def _template(request: Request, size: Size) -> Settings:
     given, changes = request.given, size.changes | {"train.steps": _PROBE_STEPS}
-    length = (read_recipe(size.recipe) | size.changes)["data.seq_len"]
+    length = size.value("data.seq_len")
     one_phase = "data.seq_len" in given or _long_fraction(request.mixture, 2 * length) < LONG_DOCUMENTS
     if one_phase and not any(name.startswith("phase2.") for name in given):
         changes |= {"phase2.share": 0, "phase2.seq_len": None}
@@ -168,7 +168,7 @@ def _draft(request: Request, size: Size, template: Settings, machines: Machines)
     computing_per_token = alone.seconds / alone.tokens / machines.count
     tokens = min(request.seconds / computing_per_token, alone.max_epochs * request.tokens_per_epoch)
     draft = _with_batch(request, size, template, machines, _usual_batch_tokens(tokens))
-    for growth in BATCH_GROWTH[1:]:
+    for growth in BATCH_GROWTH:
         if draft.ends_early or draft.tokens * computing_per_token >= BUSY * draft.seconds:
             break
         raised = _with_batch(request, size, template, machines, growth * _usual_batch_tokens(tokens))

@@ -3,12 +3,17 @@
 import math
 from typing import Any, NamedTuple
 
+from ..reader import read_recipe
+
 
 class Size(NamedTuple):
     recipe: str
     changes: dict[str, Any]
     batch_tokens: int  # the batch that its learning rate is meant for
     lr_source: str
+
+    def value(self, name: str) -> Any:
+        return (read_recipe(self.recipe) | self.changes)[name]
 
 
 def _between(layers: int, hidden: int, intermediate: int, lr: float, batch_tokens: int) -> Size:
