@@ -28,7 +28,7 @@ define install
 	$(1)/bin/pip install --constraint $(1)/constraints.txt --editable '.[dev]' $(3)
 endef
 
-.PHONY: demo test test-slurm test-quick test-benchmarks test-hub test-transformers4 test-cuda test-cuda12 test-cuda13 gpu-check lint setup
+.PHONY: demo test test-slurm test-quick test-benchmarks test-onnx test-hub test-transformers4 test-cuda test-cuda12 test-cuda13 gpu-check lint setup
 
 demo: setup
 	$(BIN)/bertforge demo
@@ -47,6 +47,9 @@ test-quick: setup
 
 test-benchmarks: setup
 	$(BIN)/pytest --numprocesses=2 -m benchmark tests/benchmarks
+
+test-onnx: setup
+	$(BIN)/pytest --numprocesses=2 -m onnx tests/tasks/test_onnx.py
 
 test-hub: setup $(VENV)/transformers4/installed
 	$(BIN)/pytest --numprocesses=2 -m hub

@@ -1,7 +1,7 @@
 """Fine-tune a model, load one, and use it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +10,13 @@ from ..common.errors import UserError
 from ..common.files import local_path
 from ..common.settings import Overrides, load_sections, parse_overrides
 from ..data.manifest import MANIFEST
-from ..data.settings import COMPARED_WORDS, HELD_OUT_ROWS, Inputs, Source
+from ..data.settings import COMPARED_WORDS, HELD_OUT_ROWS, HUB_PREFIX, Inputs, Source
 from ..tasks.examples import Example, Prediction
 from ..tasks.settings import FinetuneSettings, ReadingSettings
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
     from ..tasks.language_model.masked_lm import Candidate
@@ -34,13 +36,15 @@ def finetune(
     out, resolved = local_path(out), load_sections(FinetuneSettings, settings, "finetune")
     from ..hub.export import hf_folder
     from ..hub.models import identity_of
+    from ..tasks.files.columns import Expected
     from ..tasks.files.loading import read_task
     from ..tasks.finetune import job
 
     job.require_new_or_resumable(out)
     train_file = read_task(str(train), resolved.data)
     same_kind = resolved.data.model_copy(update={"task": train_file.kind})
-    dev_file = read_task(str(dev), same_kind, split="validation") if dev else None
+    like_train = Expected(train_file.columns)
+    dev_file = read_task(str(dev), same_kind, True, "validation", like_train) if dev else None
     with hf_folder(str(model), permanent=resolved.method.is_peft) as folder:
         return job.finetune(job.Job(folder, train_file, dev_file, out, resolved, backbone, identity_of(str(model))))
 
@@ -73,22 +77,47 @@ class Model:
     backbone: str | None
     has_task_head: bool
 
-    def predict(self, inputs: Iterable[str | tuple[str, str]]) -> list[Prediction]:
+    def predict(self, inputs: Iterable[str | tuple[str, str]], *, top_k: int = 0) -> list[Prediction]:
         """Each input is a text, a pair of texts, or a question and its context."""
         if isinstance(inputs, str):
             raise UserError('predict takes a list of inputs, such as ["a text"].')
         examples = [Example(one) if isinstance(one, str) else Example(*one) for one in inputs]
         for example in examples:
             self._predictor.check_input_count(example)
-        return self._predictor.predict(examples)
+        return self._predictor.predict(examples, top_k)
 
     def predict_file(
-        self, file: str | Path, settings: Overrides = (), *, out: str | Path | None = None, split: str = "test"
+        self,
+        file: str | Path,
+        settings: Overrides = (),
+        *,
+        out: str | Path | None = None,
+        split: str = "test",
+        top_k: int = 0,
     ) -> list[Prediction]:
         from ..tasks.apply import predict_file
 
         asked = load_sections(ReadingSettings, settings, "predict").data
-        return predict_file(self._predictor, str(file), asked, split, local_path(out) if out else None)
+        return predict_file(self._predictor, str(file), asked, split, local_path(out) if out else None, top_k)
+
+    def embed(self, texts: Iterable[str], *, prefix: str = "") -> "NDArray[np.float32]":
+        """Return a vector for each text, as the rows of an array."""
+        import numpy as np
+
+        from ..tasks.embed import embedded
+
+        if isinstance(texts, str) or not (examples := list(map(Example, texts))):
+            raise UserError('embed takes a list of texts, such as ["a text"].')
+        return np.concatenate([vectors for _, vectors in embedded(self._embedder, examples, prefix)])
+
+    def embed_file(
+        self, file: str | Path, out: str | Path, settings: Overrides = (), *, split: str = "train", prefix: str = ""
+    ) -> int:
+        """Stream the vectors of a file's rows to `out`, and return their number."""
+        from ..tasks.embed import embed_file
+
+        asked = load_sections(ReadingSettings, settings, "embed").data
+        return embed_file(self._embedder, str(file), asked, split, local_path(out), prefix)
 
     def fill_mask(self, text: str, top: int = 5) -> "list[list[Candidate]]":
         """Return the likeliest tokens for each [MASK] in the text, with their probabilities."""
@@ -105,9 +134,15 @@ class Model:
         seq_len: int | None = None,
         rows: int = HELD_OUT_ROWS,
         hide_later_pieces: bool = False,
+        split: str | None = None,
     ) -> dict[str, Any]:
         """Score a task model on a labelled file, or a masked language model on a corpus, text or minimal pairs."""
         source = Source.of(data)
+        if not split and source.split == "train" and (name := str(source.inputs[0])).startswith(HUB_PREFIX):
+            from ..data.readers.arrow import evaluation_split
+
+            split = evaluation_split(name)
+        source = replace(source, split=split or source.split)
         if not self.has_task_head:
             if settings or report:
                 raise UserError(f"{self.name} has no head for a task, so it takes no settings and gives no --report.")
@@ -136,6 +171,15 @@ class Model:
         if not self.has_task_head:
             raise UserError(f"{self.name} has no head for a task. Give it one with `bertforge finetune`.")
         return Predictor(open_task_model(self.name, best_device(), self.backbone))
+
+    @cached_property
+    def _embedder(self) -> "Predictor":
+        from ..common.devices import best_device
+        from ..hub.export import hf_folder
+        from ..tasks.embed import open_embedder
+
+        with hf_folder(self.name, permanent=False) as folder:
+            return open_embedder(folder, best_device(), self.backbone)
 
     @cached_property
     def _masked_lm(self) -> "tuple[PreTrainedModel, PreTrainedTokenizerFast]":

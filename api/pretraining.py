@@ -12,7 +12,7 @@ from ..common.lock import DirectoryLock
 from ..common.settings import Overrides
 from ..data.stream.mixture import Mixture, open_mixture
 from ..recipes.loader import load_settings
-from ..tasks.models.spec import SPEC
+from ..tasks.models.spec import ADAPTER_CONFIG, SPEC
 from ..train.runtime import reports, watchdog
 from ..train.settings import Settings
 
@@ -82,17 +82,27 @@ def _teacher(settings: Settings, mixture: Mixture) -> "Teacher":
     return import_teacher(settings, mixture)
 
 
-def export(model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None) -> Path:
-    """Write a run's checkpoint, or a LoRA model merged into its backbone, as a `transformers` folder."""
-    out = local_path(out)
-    if Path(model, SPEC).exists():
+def export(
+    model: str | Path, out: str | Path, *, step: int | None = None, backbone: str | None = None, onnx: bool = False
+) -> Path:
+    """Write a run's checkpoint, or a task model with any LoRA weights merged, as a `transformers` folder."""
+    from ..hub.export import export_encoder, export_run
+    from ..hub.models import has_task_head
+    from ..train.checkpoint.run_dir import parse_run_name
+
+    out, name = local_path(out), str(local_path(model))
+    run, named_step = parse_run_name(name)
+    is_a_model = not run.exists() and (onnx or any(Path(name, file).exists() for file in (SPEC, ADAPTER_CONFIG)))
+    if not is_a_model:
+        step = export_run(run.path, out, named_step if step is None else step, onnx)
+        print(f"Wrote step {step} to {out}. Reloaded in transformers, it gives the same token ids and outputs.")
+    elif has_task_head(name):
         from ..tasks.export import export_task_model
 
-        export_task_model(Path(model), backbone, out)
-        print(f"Wrote {out}, with any LoRA weights merged in. It opens in transformers.")
+        export_task_model(name, backbone, out, onnx)
+        print(f"Wrote {out}, with any LoRA weights merged in.")
     else:
-        from ..hub.export import export_run
-
-        step = export_run(local_path(model), out, step)
-        print(f"Wrote step {step} to {out}. Reloaded in transformers, it gives the same token ids and outputs.")
+        export_encoder(name, out)
+    if onnx:
+        print(f"In onnxruntime, {out / 'model.onnx'} gives the same outputs, at several lengths and batch sizes.")
     return out

@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import get_console
@@ -37,6 +37,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def abbreviated(count: float) -> str:
     for unit, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= size:
@@ -55,4 +59,5 @@ def print_facts(facts: Mapping[str, Any], as_json: bool = False) -> None:
         return
     for name, value in facts.items():
         shown = f"{value:,}" if type(value) is int else f"{value:.4f}" if isinstance(value, float) else value
+        shown = listed(value) if isinstance(value, list) and all(isinstance(one, str) for one in value) else shown
         print(f"{name:<{max(map(len, facts))}}  {'-' if value is None else shown}")

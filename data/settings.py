@@ -13,6 +13,7 @@ Masking = Literal["token", "word", "span"]
 TokenizerKind = Literal["auto", "wordpiece", "bpe"]
 PairTask = Literal["none", "nsp", "sop"]
 
+HUB_PREFIX = "hf:"  # before the name of a data set
 PAIR_SPECIALS = 3
 VOCAB_SIZE = 30_522
 MAX_LOST = 0.1  # a command stops if its tokenizer loses a larger fraction of the characters

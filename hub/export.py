@@ -8,12 +8,13 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
-from transformers import AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 
 from ..common.card import update_card
 from ..common.console import say, warn
 from ..common.errors import UserError
 from ..common.files import new_directory, require_empty, set_aside
+from ..data.tokenizer.load import load_tokenizer, loading
 from ..model.heads import PretrainingModel
 from ..tasks.models.saving import save_model
 from ..train.checkpoint.format import WEIGHTS, Checkpoint
@@ -27,7 +28,7 @@ PROBE_TOKENS = 192  # longer than the local attention window
 _PROBE = "The Quick brown fox, Zoë's CAFÉ: ＡＢＣ ﬁne ①.\t北京是中国的首都。🙂 unbelievably 3.14 [MASK] "
 
 
-def export_run(path: Path, out: Path, step: int | None = None) -> int:
+def export_run(path: Path, out: Path, step: int | None = None, onnx: bool = False) -> int:
     """Export the checkpoint of `step`, by default the run's model, and return its step."""
     require_empty(out)
     run = RunDir(path)
@@ -38,11 +39,34 @@ def export_run(path: Path, out: Path, step: int | None = None) -> int:
             save_model(hf_model, tokenizer_of(run, record), staging)
             write_model_card(staging, run, record, hf_model)
             _verify(staging, run, checkpoint)
+            if onnx:
+                _add_onnx(staging)
     except (OSError, SafetensorError) as error:
         raise UserError(
             f"Could not write {out}: {error}. The run is intact: `bertforge export {path} --out DIR` tries again."
         ) from error
     return checkpoint.step
+
+
+def export_encoder(name: str, out: Path) -> None:
+    """Export a `transformers` encoder that has no head for a task to ONNX, with its tokenizer."""
+    with new_directory(out) as staging:
+        with loading(name, "model"):
+            encoder, report = AutoModel.from_pretrained(
+                name, dtype=torch.float32, weights_only=True, trust_remote_code=False, output_loading_info=True
+            )
+        if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+            raise UserError(f"{name} lacks weights of its encoder, such as {min(missing)}. Copy it again.")
+        if report["missing_keys"]:
+            encoder.pooler = None
+        save_model(encoder, load_tokenizer(name), staging)
+        _add_onnx(staging)
+
+
+def _add_onnx(folder: Path) -> None:
+    from ..tasks.models.onnx_file import write_encoder  # it needs an extra
+
+    write_encoder(folder)
 
 
 def export_finished(path: Path, last_step: int) -> None:

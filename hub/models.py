@@ -12,7 +12,8 @@ from ..common.files import checksum
 from ..common.hashing import key
 from ..data.tokenizer.load import describe, load_tokenizer, loading
 from ..model.to_hf import to_hf_model
-from ..tasks.models.spec import PLAN, SPEC, weights_identity
+from ..tasks.models.model_files import read_json
+from ..tasks.models.spec import ADAPTER_CONFIG, MODULES, PLAN, SPEC, weights_identity
 from ..train.checkpoint.format import SUMS, WEIGHTS, Checkpoint, Record, list_checkpoints
 from ..train.checkpoint.run_dir import RunDir, parse_run_name
 
@@ -49,11 +50,14 @@ def find_model(name: str) -> Checkpoint | str:
 
 
 def has_task_head(name: str) -> bool:
+    """An embedder's pooling counts as a head."""
     if Path(name, PLAN).exists() or Path(name, SPEC).exists():
         return True
     if parse_run_name(name)[0].exists():
         return False
     with loading(name, "model"):
+        if read_json(name, ADAPTER_CONFIG) or read_json(name, MODULES):
+            return True
         classes = AutoConfig.from_pretrained(name, trust_remote_code=False).architectures
     return "".join(classes or ()).endswith(_TASK_HEADS)
 

@@ -18,7 +18,8 @@ from .options import add_training_options
 
 _EXTRAS = {
     **dict.fromkeys(("python_calamine", "resiliparse"), "files"),
-    **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "seqeval", "sklearn"), "tasks"),
+    **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "sentence_transformers", "sklearn"), "tasks"),
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
     **dict.fromkeys(("fastapi", "prometheus_client", "uvicorn"), "serve"),
 }
 

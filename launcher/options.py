@@ -33,10 +33,10 @@ def add_out(parser: ArgumentParser, metavar: str = "DIR") -> None:
     parser.add_argument("--out", type=Path, required=True, metavar=metavar, help="where to write the result")
 
 
-def add_text_options(parser: ArgumentParser) -> None:
+def add_text_options(parser: ArgumentParser, default_split: str = "train") -> None:
     parser.add_argument("--format", type=str.lower, choices=get_args(Format), help="default: from the file extension")
     add_encoding(parser)
-    parser.add_argument("--split", default="train", metavar="NAME", help=f"of a data set or a folder; {DEFAULT}")
+    parser.add_argument("--split", metavar="NAME", help=f"of a data set or a folder; default: {default_split}")
     parser.add_argument("--skip-bad", action="store_true", help="skip unreadable documents, and count them")
     parser.add_argument("--text-field", metavar="NAME", help="the column with the text, unless it has a usual name")
     parser.add_argument(
@@ -87,7 +87,13 @@ def _list_settings(parser: ArgumentParser, names: list[str]) -> None:
 
 def source_of(args: Namespace) -> Source:
     return Source(
-        tuple(args.inputs), args.text_field, args.text_unit, args.format, args.encoding, args.split, args.skip_bad
+        tuple(args.inputs),
+        args.text_field,
+        args.text_unit,
+        args.format,
+        args.encoding,
+        args.split or "train",
+        args.skip_bad,
     )
 
 

@@ -10,9 +10,10 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..common.errors import UserError
+from . import search
 from .batcher import Overloaded
 from .middleware import RequestGuard, error_response, overloaded
-from .schemas import Answer, Answers, Correction, Facts, NewModel, Question, TooLarge
+from .schemas import Answer, Answers, Correction, EmbeddingRequest, Facts, NewModel, Question, RerankRequest, TooLarge
 from .service import NoSuchTask, Service, StoreFull
 
 _STATUSES = {NoSuchTask: 404, TooLarge: 413, StoreFull: 507}
@@ -33,6 +34,14 @@ def make_app(service: Service) -> FastAPI:
     async def predict(question: Question) -> Response:
         answers = await service.answer(question)
         return JSONResponse({"predictions": answers} if question.batched else answers[0])
+
+    @app.post("/v1/embeddings")
+    async def embeddings(request: EmbeddingRequest) -> Response:
+        return JSONResponse(await search.embeddings(service, request))
+
+    @app.post("/rerank")
+    async def rerank(request: RerankRequest) -> Response:
+        return JSONResponse(await search.rerank(service, request))
 
     @app.post("/feedback", status_code=201)
     async def feedback(correction: Correction) -> Facts:

@@ -22,6 +22,7 @@ class Overloaded(Exception):
 
 class _Request(NamedTuple):
     predictor: Predictor
+    top: int
     examples: list[Example]
     cost: int
     answer: asyncio.Future[list[Prediction]]
@@ -45,11 +46,11 @@ class Batcher:
     def full(self) -> bool:
         return self.characters >= self._capacity
 
-    async def predict(self, predictor: Predictor, examples: list[Example]) -> list[Prediction]:
+    async def predict(self, predictor: Predictor, examples: list[Example], top: int = 0) -> list[Prediction]:
         if self.full:
             raise Overloaded
         cost = sum(len(example.text) + len(example.pair or "") + TEXT_OVERHEAD for example in examples)
-        request = _Request(predictor, examples, cost, asyncio.get_running_loop().create_future())
+        request = _Request(predictor, top, examples, cost, asyncio.get_running_loop().create_future())
         self._queue.append(request)
         self.texts, self.characters = self.texts + len(examples), self.characters + cost
         self._workers = [worker for worker in self._workers if not worker.done()]
@@ -59,22 +60,23 @@ class Batcher:
 
     async def _work(self) -> None:
         while self._queue:
-            by_model: dict[Predictor, list[_Request]] = {}
+            by_model: dict[tuple[Predictor, int], list[_Request]] = {}
             taken = 0
             while self._queue and (not taken or taken + self._queue[0].cost <= self._batch_characters):
                 taken += self._queue[0].cost
-                by_model.setdefault(self._queue[0].predictor, []).append(self._queue.popleft())
-            for predictor, requests in by_model.items():
-                await self._answer(predictor, requests)
+                by_model.setdefault(self._queue[0][:2], []).append(self._queue.popleft())
+            for requests in by_model.values():
+                await self._answer(requests)
 
-    async def _answer(self, predictor: Predictor, requests: list[_Request]) -> None:
+    async def _answer(self, requests: list[_Request]) -> None:
+        predictor, top = requests[0][:2]
         examples = [example for request in requests for example in request.examples]
-        run = asyncio.get_running_loop().run_in_executor(self._threads, predictor.predict, examples)
+        run = asyncio.get_running_loop().run_in_executor(self._threads, predictor.predict, examples, top)
         await asyncio.wait([run])
         failure, start = run.exception(), 0
         if failure and len(requests) > 1:  # retry one by one, so that a bad request cannot fail the others
             for request in requests:
-                await self._answer(predictor, [request])
+                await self._answer([request])
             return
         for request in requests:
             stop = start + len(request.examples)

@@ -11,13 +11,20 @@ import torch
 
 from ..common.errors import UserError
 from ..tasks.examples import Example
-from ..tasks.models.task_model import open_task_model, read_spec
+from ..tasks.models.finding import backbone_of
+from ..tasks.models.task_model import open_task_model
 from ..tasks.predictor import Predictor
 from .drift import DriftMonitor
 from .settings import TASK_NAME
 from .store import Release, Store
 
 log = logging.getLogger("bertforge.serve")
+# A pickle is ignored only where the same weights lie beside it as safetensors.
+_SAFE_TWINS = {
+    "pytorch_model*": "model.safetensors*",
+    "*_Dense/pytorch_model*": "model.safetensors",
+    "adapter_model.bin": "adapter_model.safetensors",
+}
 
 
 class ServedModel:
@@ -121,8 +128,8 @@ class Registry:
         model = self._folder / Path(release.model).name
         if not (_is_gone(release.model) and model.is_dir()):
             return
-        spec, backbone = read_spec(str(model)), release.backbone
-        if spec and spec.backbone and _is_gone(old := backbone or spec.backbone.name):
+        stated, backbone = backbone_of(str(model)), release.backbone
+        if stated and _is_gone(old := backbone or stated.name):
             if (beside := self._folder / Path(old).name).is_dir():
                 backbone = _absolute(str(beside))
             elif named := self.served.get(release.task):
@@ -139,24 +146,23 @@ class Registry:
         path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
         if self._folder.resolve() not in path.parents or not path.is_dir():
             raise UserError(f"The models folder has no folder {name[:200]!a}. Copy it there first.")
-        has_safetensors = (path / "model.safetensors").exists() or (path / "model.safetensors.index.json").exists()
-        if any(path.glob("pytorch_model*")) and not has_safetensors:
+        if any(not any(file.parent.glob(safe)) for pickled, safe in _SAFE_TWINS.items() for file in path.glob(pickled)):
             raise UserError(f"{name!a} has its weights in a pickle, which a request may not load. Use safetensors.")
         return str(path)
 
     def _trusted_backbone(self, model: str) -> str | None:
-        """Trust the backbone path in a model's task.json only if it is inside the models folder or already in use."""
-        spec = read_spec(model)
-        if spec is None or spec.backbone is None:
+        """Trust the backbone that a model names only if it is inside the models folder or already in use."""
+        if (stated := backbone_of(model)) is None:
             return None
         for served in self.served.values():
-            if served.spec.backbone and served.spec.backbone.fingerprint == spec.backbone.fingerprint:
-                return served.release.backbone or served.spec.backbone.name
+            used = served.spec.backbone
+            if used and (used.fingerprint == stated.fingerprint if stated.fingerprint else used.name == stated.name):
+                return served.release.backbone or used.name
         releases = chain.from_iterable(self.store.history().values())
-        if any(release.model == spec.backbone.name for release in releases):
+        if any(release.model == stated.name for release in releases):
             return None
         try:
-            return self._in_models_folder(spec.backbone.name)
+            return self._in_models_folder(stated.name)
         except UserError as error:
             advice = 'Copy it into the models folder, and name it in "backbone".'
             raise UserError(f"The model's backbone is not in use here. {advice}") from error

@@ -1,17 +1,18 @@
 """The JSON bodies of requests and responses."""
 
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import AliasChoices, BaseModel, Field, create_model
 
 from ..common.errors import UserError
 from ..data.readers.records import without_surrogates
 from ..tasks.examples import Example
 from ..tasks.kinds import KIND_NAMES, get_kind
-from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS
+from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS, MAX_TOP_K
 
-Texts = str | Annotated[list[str], Field(min_length=1, max_length=MAX_REQUEST_TEXTS)]
+TextList = Annotated[list[str], Field(min_length=1, max_length=MAX_REQUEST_TEXTS)]
+Texts = str | TextList
 
 
 class TooLarge(UserError):
@@ -26,6 +27,7 @@ class Question(BaseModel, extra="forbid", allow_inf_nan=False):
     question: Texts | None = None
     context: Texts | None = None
     task: str | None = Field(None, description="Default: the first task that the server was started with")
+    top_k: int = Field(0, ge=0, le=MAX_TOP_K, description="List that many of a classifier's likeliest classes")
 
     @property
     def batched(self) -> bool:
@@ -54,15 +56,22 @@ def _with_fields(base: type[BaseModel], types: dict[str, Any]) -> Any:
 
 
 _KINDS = list(map(get_kind, KIND_NAMES))
+_ANSWERS = {kind.answer_field: kind.answer_type for kind in _KINDS if kind.answer_field}
 
 
-class Correction(_with_fields(Question, {kind.answer_field: kind.answer_type for kind in _KINDS})):  # type: ignore[misc]
+class Correction(_with_fields(Question, _ANSWERS)):  # type: ignore[misc]
     """One input and its correct answer, given in the same field as in a prediction."""
+
+
+class RankedClass(BaseModel):
+    label: str
+    probability: float
 
 
 class Answer(_with_fields(BaseModel, dict(chain(*(kind.fields.items() for kind in _KINDS))))):  # type: ignore[misc]
     """A prediction. Only the fields of its kind of task are present."""
 
+    top: list[RankedClass] | None = None
     confidence: float | None
     defer: bool
     task: str
@@ -71,6 +80,26 @@ class Answer(_with_fields(BaseModel, dict(chain(*(kind.fields.items() for kind i
 
 class Answers(BaseModel):
     predictions: list[Answer]
+
+
+class EmbeddingRequest(BaseModel, extra="forbid"):
+    """A request of OpenAI's embeddings API. `model` names the task, and `input` must be text and not token ids."""
+
+    input: Texts
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = None
+    user: str | None = None
+
+
+class RerankRequest(BaseModel, extra="forbid"):
+    """A query, and the documents to sort by their relevance to it."""
+
+    query: str
+    documents: TextList = Field(validation_alias=AliasChoices("documents", "texts"))
+    task: str | None = Field(None, validation_alias=AliasChoices("task", "model"))
+    top_n: int | None = Field(None, ge=1)
+    return_documents: bool = False
 
 
 class NewModel(BaseModel, extra="forbid"):

@@ -12,20 +12,17 @@ import uvicorn
 from ..common.devices import best_device, keep_freed_memory
 from ..common.errors import UserError
 from .app import make_app
+from .connections import HeaderDeadline
 from .registry import Registry, log
 from .service import Service
-from .settings import DRAIN_SECONDS, SHORTEST_TOKEN, ServeSettings, is_loopback
+from .settings import DRAIN_SECONDS, SHORTEST_TOKEN, UNREAD_SECONDS, ServeSettings, is_loopback
 from .store import Store
 
 _BACKLOG = 2_048
 
 
 def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: ServeSettings) -> None:
-    if not is_loopback(settings.host) and len(settings.token or "") < SHORTEST_TOKEN:
-        raise UserError(
-            f"Others can reach {settings.host}, so it needs a token of at least {SHORTEST_TOKEN} characters. "
-            "Make one with: export BERTFORGE_TOKEN=$(openssl rand -hex 24)"
-        )
+    _check_tokens(settings)
     with _bind(settings) as listener, ExitStack() as stack:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
@@ -47,6 +44,15 @@ def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: S
         _run(Service(registry, settings), listener)
 
 
+def _check_tokens(settings: ServeSettings) -> None:
+    advice = "Make one with: export {}=$(openssl rand -hex 24)".format
+    if not is_loopback(settings.host) and not settings.token:
+        raise UserError(f"Others can reach {settings.host}, so it needs a token. {advice('BERTFORGE_TOKEN')}")
+    for name, token in (("BERTFORGE_TOKEN", settings.token), ("BERTFORGE_ADMIN_TOKEN", settings.admin_token)):
+        if token and len(token.strip()) < SHORTEST_TOKEN:
+            raise UserError(f"{name} must have at least {SHORTEST_TOKEN} characters. {advice(name)}")
+
+
 def _bind(settings: ServeSettings) -> socket.socket:
     """Bind before the models load, so that a port in use is reported at once."""
     try:
@@ -54,6 +60,7 @@ def _bind(settings: ServeSettings) -> socket.socket:
         family, kind, protocol, _, address = addresses[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1_000 * UNREAD_SECONDS)
         listener.bind(address)
     except (OSError, OverflowError) as error:
         raise UserError(f"Cannot listen on {settings.host}, port {settings.port}: {error}. Try another.") from error
@@ -64,7 +71,7 @@ def _run(service: Service, listener: socket.socket) -> None:
     """Serve until SIGTERM or SIGINT, then finish the open requests."""
     config = uvicorn.Config(
         make_app(service),
-        http="h11",  # unlike httptools, it limits the size of headers
+        http=HeaderDeadline,
         ws="none",
         access_log=False,
         log_level="warning",

@@ -44,20 +44,24 @@ class Service:
     async def answer(self, question: Question) -> list[Prediction]:
         served, examples = self.served(question.task), question.examples()
         served.predictor.check_input_count(examples[0])
-        task, answers = served.release.task, []
-        for example, prediction in zip(examples, await self.batcher.predict(served.predictor, examples), strict=True):
+        served.predictor.check_top(question.top_k)
+        task, answers, field = served.release.task, [], served.kind.answer_field
+        predictions = await self.batcher.predict(served.predictor, examples, question.top_k)
+        for example, prediction in zip(examples, predictions, strict=True):
             defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
-            served.drift_monitor.recent.append(drift_value(prediction, served.spec))
             self.metrics.answers.labels(task, str(defer).lower()).inc()
-            if random.random() < self.settings.sample:
-                self._samples.append(_row(served, "sample", example, prediction, prediction[served.kind.answer_field]))
+            if field:
+                served.drift_monitor.recent.append(drift_value(prediction, served.spec))
+            if field and random.random() < self.settings.sample:
+                self._samples.append(_row(served, "sample", example, prediction, prediction[field]))
             answers.append(prediction | {"defer": defer, "task": task, "version": served.release.version})
         return answers
 
     async def add_correction(self, correction: Correction) -> str:
         """Store a correction, and return its id once it is on disk."""
         served, (example, *_) = self.served(correction.task), correction.examples()
-        field = served.kind.answer_field
+        if not (field := served.kind.answer_field):
+            raise UserError(f"The task {served.release.task} takes no corrections.")
         if correction.batched or (target := correction.model_dump()[field]) is None:
             raise UserError(f'Give one input, and its correct "{field}".')
         served.predictor.check_input_count(example)

@@ -13,7 +13,10 @@ MAX_BODY_BYTES = 2**20
 MAX_REQUEST_CHARACTERS = 100_000
 MAX_REQUEST_TEXTS = 256
 MAX_OPEN_REQUESTS = 512
-BODY_SECONDS = 10
+MAX_OPEN_BYTES = 32 * 2**20  # of the bodies of all open requests
+MAX_TOP_K = 100
+HEADER_SECONDS = BODY_SECONDS = 10
+UNREAD_SECONDS = 60  # for which a client may leave a response unread
 DRAIN_SECONDS = 60
 
 

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
-from ..common.console import warn
+from ..common.console import listed, warn
 from ..common.errors import UserError
 from ..common.files import new_directory, new_file, require_empty
 from ..data.readers.remote import without_secrets
-from .examples import Prediction, TaskFile
+from .examples import Example, Prediction, TaskFile
+from .files.cells import is_placeholder
+from .files.columns import Expected
 from .files.loading import read_task
 from .files.sheets import write_sheet
 from .predictor import Predictor
@@ -21,7 +24,9 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labelled: bool, split: str) -> TaskFile:
     """Read a task file as the model's kind of task, with its labels spelt as the model spells them."""
     spec = predictor.model.spec
-    file = read_task(name, settings.model_copy(update={"task": spec.kind}), labelled, split)
+    has_such_labels = settings.missing == "refuse" and any(map(is_placeholder, spec.labels))
+    settings = settings.model_copy(update={"task": spec.kind} | ({"missing": "keep"} if has_such_labels else {}))
+    file = read_task(name, settings, labelled, split, Expected(spec.columns, spec.pairs))
     name = without_secrets(name)
     try:
         predictor.check_input_count(file.examples[0])
@@ -39,7 +44,7 @@ def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labe
 
 
 def predict_file(
-    predictor: Predictor, name: str, settings: FileSettings, split: str, out: Path | None
+    predictor: Predictor, name: str, settings: FileSettings, split: str, out: Path | None, top: int = 0
 ) -> list[Prediction]:
     """Return each row's prediction with its inputs, its line in the file and any id. Also write them to `out`."""
     if out and out.exists():
@@ -47,9 +52,8 @@ def predict_file(
     if out and out.suffix.lower() not in (*_SEPARATORS, ".jsonl"):
         raise UserError(f"Cannot tell the format of {out}. End its name in .csv, .tsv or .jsonl.")
     examples, rows = read_for_model(predictor, name, settings, False, split).examples, []
-    for example, prediction in zip(examples, predictor.predict(examples), strict=True):
-        origin = {"place": example.location} | ({} if example.id is None else {"id": example.id})
-        rows.append(origin | predictor.model.kind.inputs_of(example) | prediction)
+    for example, prediction in zip(examples, predictor.predict(examples, top), strict=True):
+        rows.append(origin_of(example) | predictor.model.kind.inputs_of(example) | prediction)
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         with new_file(out) as staging:
@@ -58,6 +62,10 @@ def predict_file(
             else:
                 staging.write_bytes(json_lines(rows))
     return rows
+
+
+def origin_of(example: Example) -> dict[str, Any]:
+    return {"place": example.location} | ({} if example.id is None else {"id": example.id})
 
 
 def json_lines(rows: list[Prediction]) -> bytes:
@@ -72,6 +80,8 @@ def evaluate_file(
     examples = read_for_model(predictor, name, settings, True, split).examples
     predictions = predictor.predict(examples)
     scored = score(predictor.model.spec.kind, examples, predictions)
+    if unlearnt := scored.never_right():
+        warn(f"No row of these classes is predicted correctly: {listed(unlearnt)}.")
     if report:
         with new_directory(report) as staging:
             write_report(staging, predictor.model.kind, examples, predictions, scored)

@@ -21,12 +21,16 @@ def calibrate(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> 
         return [decode(example, output, spec) for example, output in zip(dev, outputs, strict=True)]
 
     spec, kind = spec.model_copy(update={"temperature": 1.0, "platt": (1.0, 0.0)}), get_kind(spec.kind)
+    if kind.fit_thresholds:
+        spec = spec.model_copy(update={"thresholds": kind.fit_thresholds(spec, dev, outputs)})
     if kind.fit_temperature:
         spec = spec.model_copy(update={"temperature": kind.fit_temperature(spec, dev, outputs)})
     elif (raw := predictions())[0]["confidence"] is not None:
         correct = [not error for error in score(spec.kind, dev, raw).errors]
         spec = spec.model_copy(update={"platt": _fit_platt([one["confidence"] for one in raw], correct)})
     final = predictions()
+    if kind.embeds:  # a vector has no one value that could drift
+        return spec, final
     watched = np.sort([drift_value(prediction, spec) for prediction in final])
     sample = watched[np.linspace(0, len(watched) - 1, min(MAX_DEV_OUTPUTS, len(watched))).round().astype(int)]
     return spec.model_copy(update={"dev_outputs": sample.tolist()}), final

@@ -1,8 +1,9 @@
 """The `Example` that all kinds of task use, and helpers for entity tags."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from ..data.chinese import CHINESE
@@ -12,7 +13,8 @@ Prediction = dict[str, Any]  # the fields of the task's kind, and "confidence"
 OUTSIDE = "O"
 
 WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+|\S")
-_UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u303f\uff01-\uff5e]")
+# Chinese, Japanese, Thai, Lao, Burmese and Khmer are written without spaces.
+UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u30ff\uff01-\uff5e\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
 
 
@@ -28,6 +30,8 @@ class Example:
     text: str
     pair: str | None = None
     label: str | float | None = None
+    labels: tuple[str, ...] | None = None  # in multi-label classification
+    negative: str | None = None  # for an embedder: a text that does not match `text`
     words: tuple[Span, ...] | None = None  # set if the file has already split the text into words
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None  # empty for an unanswerable question
@@ -37,28 +41,35 @@ class Example:
     def word_spans(self) -> Sequence[Span]:
         return self.words or [word.span() for word in WORD.finditer(self.text)]
 
+    def word_texts(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.word_spans()]
+
+    def gaps(self) -> list[str]:
+        return [self.text[one[1] : two[0]] for one, two in pairwise(self.word_spans())]
+
 
 class TaskFile(NamedTuple):
     kind: str | None  # None if the file was read without labels
     examples: list[Example]
     classes: Sequence[str] = ()  # the class names, if the file stores its labels as numbers
+    columns: Mapping[str, str] = {}  # the column of each role, such as "text", for the model to remember
 
     @property
     def pairs(self) -> bool:
         return self.examples[0].pair is not None
 
 
-def tagged(words: Sequence[str], tags: Sequence[str] | None, location: str = "") -> Example:
-    """Build an example by joining the words with spaces, except between Chinese characters."""
-    parts: list[str] = []
-    spans: list[Span] = []
-    by_character = all(len(word) == 1 for word in words) and any(map(_UNSPACED.match, words))  # 2008 is four words
-    for word in words:
-        space = "" if not parts or by_character or (_UNSPACED.match(parts[-1][-1:]) and _UNSPACED.match(word)) else " "
-        start = (spans[-1][1] if spans else 0) + len(space)
-        parts.append(space + word)
-        spans.append((start, start + len(word)))
-    return Example("".join(parts), words=tuple(spans), tags=None if tags is None else tuple(tags), location=location)
+def tagged(
+    words: Sequence[str], tags: Sequence[str] | None, location: str = "", gaps: Sequence[str] | None = None
+) -> Example:
+    """Join words into an example. `gaps` stand between them: by default a space, except in a script without spaces."""
+    if gaps is None:
+        by_character = all(len(word) == 1 for word in words) and any(map(UNSPACED.match, words))  # 2008 is four words
+        joined = (by_character or (UNSPACED.match(one[-1:]) and UNSPACED.match(two)) for one, two in pairwise(words))
+        gaps = ["" if is_joined else " " for is_joined in joined]
+    parts = [gap + word for gap, word in zip(["", *gaps], words, strict=False)]
+    spans = tuple((end - len(word), end) for word, end in zip(words, accumulate(map(len, parts)), strict=True))
+    return Example("".join(parts), words=spans, tags=None if tags is None else tuple(tags), location=location)
 
 
 def marks_entities(tags: Sequence[str] | set[str]) -> bool:

@@ -10,7 +10,7 @@ from ..common.devices import best_device
 from ..common.errors import UserError
 from ..common.files import checksum, remove_directory, replace_text
 from ..common.hashing import key
-from ..data.readers.arrow import HUB_PREFIX
+from ..data.settings import HUB_PREFIX
 from .files.loading import read_task
 from .finetune.job import Job, finetune
 from .kinds.kind import Scored

@@ -24,9 +24,17 @@ class Predictor:
     def __init__(self, model: TaskModel) -> None:
         self.model, self.windows = model, Windows(model.tokenizer, model.spec)
 
-    def predict(self, examples: Sequence[Example]) -> list[Prediction]:
+    def predict(self, examples: Sequence[Example], top: int = 0) -> list[Prediction]:
+        """With `top`, each prediction also lists that many of the likeliest classes."""
+        self.check_top(top)
         outputs = zip(examples, self.outputs(examples), strict=True)
-        return [decode(example, output, self.model.spec) for example, output in outputs]
+        return [decode(example, output, self.model.spec, top) for example, output in outputs]
+
+    def check_top(self, top: int) -> None:
+        if top < 0 or (top and not self.model.kind.probabilities):
+            raise UserError(
+                f"top_k takes a number of classes of a classifier. This model is for {self.model.spec.kind}."
+            )
 
     def check_input_count(self, example: Example) -> None:
         pairs = self.model.spec.pairs
@@ -67,8 +75,13 @@ class Predictor:
             yield batch
 
 
-def decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    prediction, (slope, shift) = get_kind(spec.kind).decode(example, output, spec), spec.platt
+def decode(example: Example, output: Output, spec: Spec, top: int = 0) -> Prediction:
+    kind, (slope, shift) = get_kind(spec.kind), spec.platt
+    prediction = kind.decode(example, output, spec)
+    if top and kind.probabilities:
+        probabilities = kind.probabilities(output, spec)
+        likeliest = np.argsort(-probabilities, kind="stable")[:top]
+        prediction["top"] = [{"label": spec.labels[at], "probability": float(probabilities[at])} for at in likeliest]
     if (slope, shift) != (1, 0):
         prediction["confidence"] = float(expit(slope * log_odds(prediction["confidence"]) + shift))
     return prediction

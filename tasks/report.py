@@ -37,7 +37,9 @@ def write_report(
     wrong.sort(key=lambda index: -(predictions[index]["confidence"] or scored.errors[index]))
     rows = [
         {"place": example.location, **kind.inputs_of(example), "expected": kind.expected(example), **prediction}
-        for example, prediction in ((examples[index], predictions[index]) for index in wrong[:WORST_ERRORS])
+        for example, prediction in (
+            (examples[index], (scored.details or predictions)[index]) for index in wrong[:WORST_ERRORS]
+        )
     ]
     write_sheet(folder / "errors.csv", rows)
     if "calibration_error" in scored.scores:

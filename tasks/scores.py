@@ -15,7 +15,8 @@ CONFIDENCE_BINS = 10
 
 
 def unknown_labels(examples: Sequence[Example], spec: Spec) -> set[str]:
-    return {example.label for example in examples if isinstance(example.label, str)} - {*spec.labels}
+    given = {label for example in examples for label in example.labels or [example.label] if isinstance(label, str)}
+    return given - {*spec.labels} if spec.labels else set()
 
 
 def score(kind: str, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:

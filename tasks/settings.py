@@ -33,6 +33,8 @@ class FileSettings(_Section, frozen=True):
     text: str | None = None
     pair: str | None = None
     label: str | None = None
+    negative: str | None = None
+    missing: Literal["refuse", "skip", "keep"] = "refuse"
     encoding: str = "utf-8"
 
 

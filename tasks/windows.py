@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from ..data.tokenizer.load import cleaning_of, document_backend
+from ..data.tokenizer.load import cleaning_of, document_backend, plain_backend
 from ..data.tokenizer.lost_text import LostText
 from ..data.tokenizer.text_encoder import TextEncoder
 from .examples import Example, Span
@@ -52,11 +52,16 @@ class Windows:
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, spec: Spec) -> None:
         self._spec, self._cleaning, self._pad = spec, cleaning_of(tokenizer), tokenizer.pad_token_id
-        self._backend = document_backend(tokenizer, spec.whole_markers)
+        self._embeds = get_kind(spec.kind).embeds
+        # An embedder must give the vectors that sentence-transformers gives, and some are meant to read title[SEP]body.
+        self._backend = plain_backend(tokenizer) if self._embeds else document_backend(tokenizer, spec.whole_markers)
         self._unknown = tokenizer.unk_token_id
         self._templates = {1: self._template(None), 2: self._template("b")}
 
     def encode(self, example: Example) -> Encoded:
+        if self._embeds:
+            texts = (text for text in (example.text, example.pair, example.negative) if text is not None)
+            return Encoded(list(map(self._beginning, texts)), [])
         sides = [self._tokenize(text) for text in (example.text, example.pair) if text is not None]
         template = self._templates[len(sides)]
         room = self._spec.window - sum(side is None for side, _, _ in template)
@@ -91,6 +96,19 @@ class Windows:
             "token_type_ids": torch.tensor([window.segments + [0] * count for window, count in rows]),
             "attention_mask": torch.tensor([[1] * (width - count) + [0] * count for count in padding]),
         }
+
+    def _beginning(self, text: str) -> Window:
+        """Return the one window that an embedder reads. Its `tokens` are all those of the text, which may be more."""
+        text = self._cleaning(self._spec.prefix + text)
+        ids = self._backend.encode(text.lower() if self._spec.lowercase else text, add_special_tokens=False).ids
+        template = self._templates[1]
+        kept = ids[: self._spec.window - len(template) + 1]
+        window = [token for side, special, _ in template for token in ([special] if side is None else kept)]
+        return Window(window, [0] * len(window), range(len(ids)), 0)
+
+    def is_cut(self, encoded: Encoded) -> bool:
+        room = self._spec.window - len(self._templates[1]) + 1
+        return self._embeds and any(len(window.tokens) > room for window in encoded.windows)
 
     def _template(self, pair: str | None) -> list[tuple[int | None, int, int]]:
         """Return the tokenizer's input layout as slots of (index of the text or None if special, token id, segment)."""

@@ -43,6 +43,13 @@ def tokenizer(tokenizer_dir):
 
 
 @pytest.fixture(scope="session")
+def encoder(tmp_path_factory, tokenizer):
+    from task_support import save_encoder
+
+    return save_encoder(tmp_path_factory.mktemp("encoder"), tokenizer)
+
+
+@pytest.fixture(scope="session")
 def corpus(tmp_path_factory, text_file, tokenizer):
     out = tmp_path_factory.mktemp("corpus")
     prepare_corpus(Source((text_file,)), tokenizer, out, Preparation(0.05, sentences=True, shard_tokens=10_000))

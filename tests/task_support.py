@@ -6,6 +6,9 @@ import random
 import torch
 import transformers
 
+from bertforge.tasks.files.loading import read_task
+from bertforge.tasks.settings import FileSettings
+
 FILLER = "the list of a name is in this object and that value for each function".split()  # noqa: SIM905
 COLOURS = {"warm": "red", "cold": "blue", "=plain": "grey"}
 QUICK = "train.batch=16 optimizer.lr=3e-3 optimizer.head_lr=1e-2 train.precision=fp32"
@@ -61,3 +64,23 @@ def tune(cli, model, train, out, changes=""):
 
 def json_lines(output):
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+
+
+def scores_of(cli, model, file, *more):
+    status, output = cli("evaluate", model, "--data", file, "--json", *more)
+    assert status == 0, output
+    return json_lines(output)[0]
+
+
+def read(tmp_path, name, content, labelled=True, **settings):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_task(str(tmp_path / name), FileSettings(**settings), labelled)
+
+
+def multilabel_rows(count=200, seed=0):
+    """Each text has up to three colours, and their labels."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        labels = rng.sample(list(COLOURS), rng.choice((0, 1, 1, 2, 3)))
+        rows.append({"text": " ".join([*filler(rng), *map(COLOURS.get, labels)]), "labels": labels})
+    return rows

@@ -6,7 +6,9 @@ import shutil
 import pytest
 import torch
 from stored.make import COMMON
+from stored.make_task_models import TASKS, served_facts
 from support import ROOT, metrics, refused, stored, train
+from task_support import tune, write_rows
 
 from bertforge.data import manifest
 from bertforge.data.corpus import open_corpus
@@ -16,9 +18,11 @@ from bertforge.recipes.reader import read_recipe
 from bertforge.serve.registry import Registry
 from bertforge.serve.store import Store
 from bertforge.tasks.examples import Example
+from bertforge.tasks.models import spec
 from bertforge.train.checkpoint import format as checkpoint
 
 FOLDERS = sorted((ROOT / "tests/stored").glob("v*"))
+TASK_FOLDERS = sorted((ROOT / "tests/stored").glob("tasks*"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -30,6 +34,7 @@ def test_the_current_format_versions_are_stored():
     corpus, saved = FOLDERS[-1] / "corpus/manifest.json", next(FOLDERS[-1].glob("*/checkpoints/*/checkpoint.json"))
     versions = [json.loads(path.read_bytes())["format_version"] for path in (corpus, saved)]
     assert versions == [manifest.FORMAT_VERSION, checkpoint.FORMAT_VERSION]
+    assert json.loads(next(TASK_FOLDERS[-1].glob("*/task.json")).read_bytes())["format_version"] == spec.FORMAT_VERSION
 
 
 def test_the_corpus_holds_its_text(folder):
@@ -73,3 +78,21 @@ def test_another_recipe_or_a_removed_override_is_refused(folder, recipe, dropped
         *COMMON.replace(dropped, "").split(),
     ]
     assert "would alter it" in refused(load_settings(recipe, overrides))
+
+
+@pytest.mark.parametrize("stored_folder", TASK_FOLDERS, ids=lambda folder: folder.name)
+def test_task_models_keep_their_versions_and_their_predictions(stored_folder, monkeypatch):
+    monkeypatch.chdir(stored_folder)
+    for name, expected in json.loads((stored_folder / "expected.json").read_bytes()).items():
+        found = served_facts(name)
+        assert found["version"] == expected["version"], name
+        for field, value in expected["prediction"].items():
+            is_rough = field in ("confidence", "embedding")
+            assert found["prediction"][field] == (pytest.approx(value, abs=1e-4) if is_rough else value), name
+
+
+def test_a_released_lora_model_trains_on_and_is_saved_in_pefts_format(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(TASK_FOLDERS[0])
+    file = write_rows(tmp_path / "rows.jsonl", TASKS["classification"])
+    tune(cli, "classification-lora", file, tmp_path / "new", f"method.name=lora --dev {file}")
+    assert (tmp_path / "new/adapter_model.safetensors").exists() and cli("predict", tmp_path / "new", file)[0] == 0

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...common.console import warn
 from ...common.errors import UserError
+from ..settings import HUB_PREFIX
 from .records import FilePath, Record, Request
 
-HUB_PREFIX = "hf:"
 _BATCH_ROWS = 256
 
 
@@ -51,7 +52,19 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     return {name: names for name, one in features if (names := getattr(getattr(one, "feature", one), "names", None))}
 
 
-def open_data_set(name: str, split: str, streaming: bool) -> Any:
+def evaluation_split(name: str) -> str:
+    """Choose a data set's test split, or its validation split if there is none or its labels are withheld."""
+    splits = open_data_set(name, None, streaming=True)
+    for start in ("test", "val", "dev", "eval"):
+        for split in sorted(split for split in map(str, splits) if split.lower().startswith(start)):
+            if not all(row.get("label", 0) in (-1, None) for row in splits[split].take(_BATCH_ROWS)):
+                warn(f"Reading the split {split} of {name}.")
+                return split
+    raise UserError(f"{name} has no labelled test or validation split. Choose among {list(splits)} with --split.")
+
+
+def open_data_set(name: str, split: str | None, streaming: bool) -> Any:
+    """Without `split`, return all splits by name."""
     import datasets
 
     repository, _, config = name.removeprefix(HUB_PREFIX).partition(":")
@@ -59,6 +72,6 @@ def open_data_set(name: str, split: str, streaming: bool) -> Any:
         return datasets.load_dataset(repository, config or None, split=split, streaming=streaming)
     except Exception as error:  # the Hub's client and each format's library raise their own types
         raise UserError(
-            f"Cannot open the data set {name}, split {split}: {' '.join(str(error).split())[:400]} "
-            f"Name it as {HUB_PREFIX}OWNER/NAME[:CONFIG]."
+            f"Cannot open the data set {name}{f', split {split}' if split else ''}: "
+            f"{' '.join(str(error).split())[:400]} Name it as {HUB_PREFIX}OWNER/NAME[:CONFIG]."
         ) from error

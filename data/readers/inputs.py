@@ -8,11 +8,11 @@ from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, get_args
 
-from ...common.console import counted, warn
+from ...common.console import counted, listed, warn
 from ...common.errors import UserError, suggestion
 from ...common.files import local_path
-from ..settings import Format, Source
-from .arrow import HUB_PREFIX, open_data_set
+from ..settings import HUB_PREFIX, Format, Source
+from .arrow import open_data_set
 from .formats import PLAIN_TEXT, format_of
 from .remote import RemoteFile, is_remote, list_remote, without_secrets
 from .splits import other_splits
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 GROUP_BYTES = 32 * 2**20
 MANY_FILES = 20
-NAMES_SHOWN = 10
 # Names that sit next to the data in a downloaded or exported folder.
 _NOT_DATA = {"readme", "license", "licence", "_success", "dataset_info", "dataset_infos", "__macosx", "node_modules"}
 
@@ -138,9 +137,7 @@ def _of_known_format(paths: list[AnyLocation], source: Source) -> list[AnyLocati
 
 def _say_left_out(paths: Sequence[Location], which: str, advice: str = "") -> None:
     if paths:
-        more = f" and {len(paths) - NAMES_SHOWN:,} more" * (len(paths) > NAMES_SHOWN)
-        names = ", ".join(map(str, paths[:NAMES_SHOWN]))
-        warn(f"Skipped {counted(len(paths), 'file')} {which}: {names}{more}. {advice}".strip())
+        warn(f"Skipped {counted(len(paths), 'file')} {which}: {listed(list(map(str, paths)))}. {advice}".strip())
 
 
 def _file(path: Location, source: Source) -> File:

@@ -1,13 +1,13 @@
 """Read CSV and TSV files as spreadsheets and scripts write them."""
 
 import csv
-from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from ...common.errors import UserError
+from .quoting import RowSplitter
 from .records import (
     BLANK_ROW,
     MAX_DOCUMENT_CHARACTERS,
@@ -50,7 +50,8 @@ def table_records(lines: Lines, path: FilePath, request: Request, separators: Se
     if repeated := [name for name in wanted if request.is_name(name) and names.count(name) > 1]:
         raise UserError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
     below = [(number, line) for number, line in top if number > last]
-    for number, cells in _split_rows(chain(below, lines), separator, len(names)):
+    is_tsv = separator == "\t" or (len(names) == 1 and format_suffix(path) == ".tsv")
+    for number, cells in RowSplitter(chain(below, lines), separator, len(names), is_tsv, not request.only_column):
         if isinstance(cells, Fault):
             yield Record(f"line {number}", cells)
         elif _named(cells) == names or not "".join(cells).strip():
@@ -121,34 +122,3 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == "\t":
         return [cell.strip().strip('"') for cell in line.split("\t")]
     return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))]
-
-
-def _split_rows(numbered: Lines, separator: str, width: int) -> Iterator[tuple[int, list[str] | Fault]]:
-    """Split lines into rows. A malformed row loses only its first line: the others it consumed are parsed again."""
-    to_reread: deque[tuple[int, str | Fault]] = deque()
-    consumed: list[tuple[int, str | Fault]] = []
-
-    def feed() -> Iterator[str]:
-        while entry := (to_reread.popleft() if to_reread else next(numbered, None)):
-            consumed.append(entry)
-            yield "\n" if isinstance(entry[1], Fault) else entry[1]
-
-    tabs = separator == "\t"
-    while True:
-        consumed.clear()
-        cells: list[str] | Fault
-        try:
-            cells = next(csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=not tabs))
-        except StopIteration:
-            return
-        except csv.Error as error:
-            cells = Fault(f"not a valid row ({error}). Check its quotes, and that it is not too long.")
-        number, first = consumed[0]
-        # Many TSV files use no quoting, so a quotation mark is plain text and each line is a row.
-        whole_rows = tabs and all(str(line).count("\t") == width - 1 for _, line in consumed)
-        if isinstance(cells, Fault) or (whole_rows and (len(consumed) > 1 or len(cells) != width)):
-            to_reread.extendleft(reversed(consumed[1:]))
-            del consumed[1:]
-            if tabs and isinstance(first, str):
-                cells = first.rstrip("\n").split("\t")
-        yield next(((at, line) for at, line in consumed if isinstance(line, Fault)), (number, cells))

@@ -22,12 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--hide-later-pieces", action="store_true", help="in minimal pairs, mask a word's rest too")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_text_options(parser)
+    add_text_options(parser, "a data set's test or validation split")
 
 
 def run(args: Namespace) -> None:
     model = api.load(args.model, backbone=args.backbone)
-    options = {name: getattr(args, name) for name in ("report", "seq_len", "rows", "hide_later_pieces")}
+    options = {name: getattr(args, name) for name in ("report", "seq_len", "rows", "hide_later_pieces", "split")}
     scores = model.evaluate(source_of(args), args.overrides, **options)
     kinds = {} if args.json else scores.pop("kinds", {})
     print_facts({f"  {kind}": accuracy for kind, accuracy in kinds.items()} | scores, args.json)

@@ -1,4 +1,4 @@
-"""Fine-tune the served model on approved corrections, and release the result if it is no worse."""
+"""Fine-tune the served model on approved corrections, and release the result if it has learnt them and is as good."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -6,8 +6,8 @@ from contextlib import suppress
 from ...common.errors import UserError
 from ...tasks.examples import Example
 from ...tasks.kinds import get_kind
+from ...tasks.models.finding import find_spec
 from ...tasks.models.spec import Spec
-from ...tasks.models.task_model import find_spec
 from ..store import Release, Row
 
 
@@ -17,10 +17,10 @@ def usable_examples(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Exam
     for row in rows:
         if row.prediction.get(kind.answer_field) is not None:
             with suppress(UserError):
-                yield row, kind.correct(Example(row.text, row.pair), row.target, spec)
+                yield row, kind.correct(Example(row.text, row.pair, location=row.id), row.target, spec)
 
 
 def spec_of(release: Release) -> Spec:
-    spec = find_spec(release.model)
+    spec = find_spec(release.model, release.backbone)
     assert spec is not None  # only a model with a task head is ever released
     return spec

@@ -1,4 +1,4 @@
-"""Learn from approved corrections, and release the result only if it is no worse."""
+"""Learn from approved corrections, and release the result if it passes the gate."""
 
 import random
 from pathlib import Path
@@ -10,17 +10,17 @@ from ...common.files import remove_directory
 from ...common.hashing import key
 from ...common.settings import Overrides, load_sections, parse_overrides
 from ...tasks.apply import read_for_model
-from ...tasks.examples import TaskFile
 from ...tasks.finetune.job import Job, finetune
 from ...tasks.models.spec import Spec
 from ...tasks.models.task_model import open_task_model
 from ...tasks.predictor import Predictor
-from ...tasks.scores import score
 from ...tasks.settings import FinetuneSettings
 from ..store import Release, Store
 from .corrections import usable_examples
+from .gate import judge
 
 REPLAY_PER_CORRECTION, MIN_REPLAY = 4, 2_000  # earlier examples are mixed in against forgetting
+MAX_REPEATS = 10  # of each correction, as a few would otherwise drown in the earlier examples
 
 
 def _default_overrides(spec: Spec) -> dict[str, object]:
@@ -33,7 +33,7 @@ def _default_overrides(spec: Spec) -> dict[str, object]:
 
 
 def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:
-    """Fine-tune on the corrections and a sample of the file `train`. Release the result unless `dev` scores worse."""
+    """Fine-tune on the corrections and a sample of the file `train`. `dev` helps to decide on the release."""
     current = Predictor(open_task_model(release.model, best_device(), release.backbone))
     if current.model.version() != release.version:
         raise UserError(f"{release.model} has changed since it was served. Serve it again first.")
@@ -56,19 +56,22 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
     if not earlier:
         raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
     count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
-    mixed = corrections + random.Random(settings.run.seed).sample(earlier, count)
+    repeats = min(MAX_REPEATS, max(1, count // (REPLAY_PER_CORRECTION * len(corrections))))
+    mixed = repeats * corrections + random.Random(settings.run.seed).sample(earlier, count)
     warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
 
     name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json(exclude={"card"}))
     out = folder / f"{release.task}-{name:016x}"  # so the same command resumes
-    finetune(Job(release.model, TaskFile(spec.kind, mixed), dev_file, out, settings, release.backbone))
+    finetune(
+        Job(release.model, train_file._replace(examples=mixed, classes=()), dev_file, out, settings, release.backbone)
+    )
     new = Predictor(open_task_model(str(out), best_device(), release.backbone))
-    (metric, before), (_, after) = (score(spec.kind, held_out, one.predict(held_out)).main for one in (current, new))
-    verdict = f"Held-out {metric} goes from {before:.4f} to {after:.4f}."
-    if after < before:
+    passes, verdict = judge(store, release.task, current, new, corrections, held_out)
+    if not passes:
         if not any(Path(old.model) == out.resolve() for old in store.history()[release.task]):
             remove_directory(out)
-        raise UserError(f"{verdict} The update is refused, and {release.version} stays. Check the approved rows.")
+        advice = "Check the approved rows, or try a higher train.epochs."
+        raise UserError(f"{verdict} The update is refused, and {release.version} stays. {advice}")
     promoted = Release(release.task, str(out.resolve()), release.backbone, new.model.version())
     store.release(promoted, instead_of=release)
     warn(verdict)

@@ -3,12 +3,16 @@
 import math
 import re
 import unicodedata
+from typing import TYPE_CHECKING
 
 from ...data.readers.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, Record, without_surrogates
 from ..examples import Example
-from .columns import Columns
+
+if TYPE_CHECKING:
+    from .columns import Columns
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"NA|None|(?i:-?nan|null|#?n/a|<na>|\\n|#(ref|value|div/0|num|null)!|#name\?)")
 
 
 def as_text(value: object) -> str:
@@ -27,13 +31,25 @@ def as_number(value: object) -> float | None:
 
 
 def as_label(value: object) -> str:
-    if value is None or not str(value).strip() or value != value:  # only NaN differs from itself
+    if is_empty(value):
         raise ValueError("it has no label")
     if isinstance(value, list | dict):
-        raise ValueError("it has several labels, and only one is supported")
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", as_text(str(value)).strip())  # spreadsheets write 1 as 1.0
+        raise ValueError("it has several labels (data.task=multilabel reads those)")
+    label = as_text(str(value)).strip()
+    if as_number(label) is not None:
+        label = unicodedata.normalize("NFKC", label)
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # spreadsheets write 1 as 1.0
 
 
-def read_inputs(row: Record, columns: Columns) -> Example:
+def is_empty(value: object) -> bool:
+    return value is None or not str(value).strip() or value != value  # only NaN differs from itself
+
+
+def is_placeholder(value: object) -> bool:
+    """Check for what spreadsheets, databases and libraries write where a value is missing."""
+    return isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value.strip()))
+
+
+def read_inputs(row: Record, columns: "Columns") -> Example:
     pair = None if columns.pair is None else as_text(row.fields[columns.pair])
     return Example(as_text(row.fields[columns.text]), pair, location=row.location)

@@ -1,8 +1,8 @@
 """Find out which columns of a table hold the texts and the label."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 from ...common.errors import UserError
@@ -10,14 +10,17 @@ from ...data.readers.records import Record
 from ...data.readers.text_fields import TEXT_COLUMNS
 from ..kinds import KIND_NAMES, get_kind
 from ..settings import FileSettings
+from .cells import is_empty, is_placeholder
 
 _PAIRS = (
     *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "query", "句子")),
     *(("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair"), ("premise", "hypothesis")),
     *(("question", "context"), ("question", "sentence"), ("question", "passage"), ("1string", "2string")),
+    *product(("query", "question", "anchor"), ("passage", "document", "doc", "positive", "pos")),
 )
 _TEXTS = (("text",), ("tokens", "words"), (*TEXT_COLUMNS, "query", "question", "review", "message", "comment", "tweet"))
 _LABELS = ("label", "labels", "goldlabel", "标签")  # each kind of task adds its own names
+_POSITIVES, _NEGATIVES = ("positive", "pos"), ("negative", "neg", "hardneg", "hardnegative")
 TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
 _ID = re.compile(r"(.*[\W_])?id|idx|index|guid|uid|no\.?|unnamed.*|__index_level_\d+__", re.IGNORECASE)
 
@@ -26,6 +29,20 @@ class Columns(NamedTuple):
     text: str
     pair: str | None
     label: str | None
+    negative: str | None = None
+
+
+class Expected(NamedTuple):
+    """What a model knows about its inputs."""
+
+    columns: Mapping[str, str] = {}  # those that it was trained on, by role
+    pairs: bool | None = False  # whether it takes two texts, or None if it may
+
+
+class UnclearLabel(UserError):
+    def __init__(self, message: str, candidates: Sequence[str]) -> None:
+        super().__init__(message)
+        self.candidates = list(candidates)
 
 
 class Table(NamedTuple):
@@ -40,7 +57,8 @@ class Table(NamedTuple):
         return self.columns.label or ""
 
     def labels(self) -> list[Any]:
-        return [value for row in self.rows if (value := row.fields.get(self.label)) is not None and str(value).strip()]
+        values = (row.fields.get(self.label) for row in self.rows)
+        return [value for value in values if not is_empty(value) and not is_placeholder(value)]
 
 
 def folded(name: str) -> str:
@@ -51,10 +69,13 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
 
 
-def name_matcher(settings: FileSettings) -> Callable[[str], bool]:
+def name_matcher(settings: FileSettings, expected: Expected) -> Callable[[str], bool]:
     """Return a test for header cells. If the text's column is given by number, the file has no header."""
-    given = (folded(name) for name in (settings.text, settings.pair, settings.label) if name and not name.isdecimal())
-    known = set() if (settings.text or "").isdecimal() else {*chain(*_PAIRS, *_TEXTS, *_label_ranks(False), given)}
+    named = (settings.text, settings.pair, settings.label, settings.negative, *expected.columns.values())
+    given = (folded(name) for name in named if name and not name.isdecimal())
+    # Alone, "positive" is far more often a label in the first row than the name of a column.
+    usual = {*chain(*_PAIRS, *_TEXTS, *_label_ranks(False))} - {*_POSITIVES}
+    known = set() if (settings.text or "").isdecimal() else {*usual, *given}
     return lambda cell: len(cell) < 100 and not cell.endswith(("?", "!", ".")) and folded(cell) in known
 
 
@@ -66,62 +87,109 @@ def _label_ranks(has_pair: bool) -> list[Sequence[str]]:
     return [_LABELS, spans, [name for kind in kinds for name in kind.label_columns], fallbacks]
 
 
-def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled: bool) -> Columns:
-    names = list(dict.fromkeys(column for row in rows for column in row.fields))
-    numbered = all(map(str.isdecimal, names))
+def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled: bool, expected: Expected) -> Columns:
+    """Settings come first, then the columns that the model was trained on, then usual names."""
+    finder = _Finder(name, rows, settings)
+    text, pair, label = finder.given("text"), finder.given("pair"), finder.given("label") if labelled else None
+    if finder.numbered and not text:
+        text, label = finder.guess_without_header(label)
+    remembered = {role: finder.one(column) for role, column in expected.columns.items()}
+    if not text and not pair and remembered.get("text") and remembered.get("pair", True):
+        text, pair = remembered["text"], remembered.get("pair")
+    if labelled and not label and remembered.get("label") not in (text, pair):
+        label = remembered.get("label")
+    if not pair and (not text or expected.pairs is not False):
+        text, pair = finder.usual_pair(text, label) or (text, None)
+    text = text or finder.usual("text", _TEXTS, (pair, label))
+    for_embedder = get_kind(settings.task).embeds if settings.task else folded(pair or "") in _POSITIVES
+    negative = None
+    if labelled and for_embedder:
+        negative = finder.given("negative") or finder.usual("negative", [_NEGATIVES], (text, pair, label))
+    if labelled and not label:
+        ranks = _label_ranks(bool(pair))
+        ranks = [[one for one in rank if not one.startswith("answer")] for rank in ranks] if for_embedder else ranks
+        label = finder.usual("label", ranks, (text, pair))
 
-    def unclear(role: str, key: str, among: Sequence[str]) -> UserError:
-        shown = [str(rows[0].fields.get(column) if numbered else column)[:30] for column in among[:20]]
-        advice = f"data.{key}=NAME" + (f", or, if the file has no header, data.{key}=NUMBER" if numbered else "")
-        return UserError(f"In {name}, cannot tell the {role} among the columns {shown}. Name it with {advice}.")
+    # If only one role and one column are left, they belong together.
+    rest = [n for n in finder.names if n not in (text, pair, label, negative) and not is_id(n)]
+    if not text and expected.pairs and not pair and len(rest) == 2 and not finder.numbered:
+        text, rest = rest[0], rest[1:]
+    if not text:
+        if len(rest) != 1 or finder.numbered or (labelled and not label and not (for_embedder and pair)):
+            raise UserError(finder.unclear("text", finder.names))
+        text = rest.pop()
+    needs_label = labelled and not label
+    if (
+        not pair
+        and len(rest) == 1
+        and (expected.pairs or (for_embedder and needs_label and not finder.repeats(rest[0])))
+    ):
+        pair = rest.pop()
+    if needs_label and not (for_embedder and pair):
+        if len(rest) != 1:
+            raise UnclearLabel(finder.unclear("label", finder.names), rest)
+        label = rest[0]
+    return Columns(text, pair, label if labelled else None, negative)
 
-    def given(key: str) -> str | None:
-        wanted = getattr(settings, key)
-        if wanted is None or wanted in names:
-            return wanted  # type: ignore[no-any-return]
-        if len(found := _named([folded(wanted)], names)) != 1:
-            shown = [column[:30] for column in names[:20]]
-            raise UserError(f"data.{key}={wanted} must match exactly one column of {name}, which has {shown}.")
-        return found[0]
 
-    def usual(role: str, key: str, ranks: Iterable[Sequence[str]], free: list[str]) -> str | None:
-        found = next(filter(None, (_named(rank, free) for rank in ranks)), [])
+class _Finder:
+    def __init__(self, name: str, rows: list[Record], settings: FileSettings) -> None:
+        self._name, self._rows, self._settings = name, rows, settings
+        self.names = list(dict.fromkeys(column for row in rows for column in row.fields))
+        self.numbered = all(map(str.isdecimal, self.names))
+
+    def unclear(self, role: str, among: Sequence[str]) -> str:
+        shown = [str(self._rows[0].fields.get(column) if self.numbered else column)[:30] for column in among[:20]]
+        advice = f"data.{role}=NAME" + (f", or, if the file has no header, data.{role}=NUMBER" if self.numbered else "")
+        second = " For a pair of texts, name the second with data.pair." * (role == "text")
+        return f"In {self._name}, cannot tell the {role} among the columns {shown}. Name it with {advice}.{second}"
+
+    def one(self, wanted: str) -> str | None:
+        found = [wanted] if wanted in self.names else self._named([folded(wanted)], ())
+        return found[0] if len(found) == 1 else None
+
+    def given(self, role: str) -> str | None:
+        wanted = getattr(self._settings, role)
+        if wanted is not None and self.one(wanted) is None:
+            shown = [column[:30] for column in self.names[:20]]
+            raise UserError(f"data.{role}={wanted} must match exactly one column of {self._name}, which has {shown}.")
+        return None if wanted is None else self.one(wanted)
+
+    def usual(self, role: str, ranks: Iterable[Sequence[str]], taken: Sequence[str | None]) -> str | None:
+        found = next(filter(None, (self._named(rank, taken) for rank in ranks)), [])
         if len(found) > 1:
-            raise unclear(role, key, found)
+            raise UserError(self.unclear(role, found))
         return found[0] if found else None
 
-    text, pair, label = given("text"), given("pair"), given("label") if labelled else None
-    if numbered and not text and label and len(names) == 2:
-        text = next(other for other in names if other != label)
-    elif numbered and not text:
-        text, label = _guess_from_content(rows, names) or (None, label)
-    if not text and not pair:
-        pairs = ([_named([part], [n for n in names if n != label]) for part in parts] for parts in _PAIRS)
-        text, pair = next(((first[0], second[0]) for first, second in pairs if first and second), (None, None))
-    text = text or usual("text", "text", _TEXTS, [n for n in names if n not in (pair, label)])
-    if labelled and not label:
-        label = usual("label", "label", _label_ranks(bool(pair)), [n for n in names if n not in (text, pair)])
-    # If only one role and one column are left, they belong together.
-    rest = [n for n in names if n not in (text, pair, label) and not is_id(n)]
-    if not text:
-        if len(rest) != 1 or numbered or (labelled and not label):
-            raise unclear("text", "text", names)
-        text = rest[0]
-    elif labelled and not label:
-        if len(rest) != 1:
-            raise unclear("label", "label", names)
-        label = rest[0]
-    return Columns(text, pair, label if labelled else None)
-
-
-def _named(wanted: Sequence[str], names: list[str]) -> list[str]:
-    return [name for name in names if folded(name) in wanted]
-
-
-def _guess_from_content(rows: list[Record], names: list[str]) -> tuple[str, str] | None:
-    """Tell text from label in two columns without a header: labels repeat, including the one on the first line."""
-    columns = {name: [row.fields[name] for row in rows] for name in names}
-    repeating = [name for name, cells in columns.items() if cells[0] in cells[1:] and 2 * len(set(cells)) <= len(cells)]
-    if len(names) != 2 or len(repeating) != 1:
+    def usual_pair(self, text: str | None, label: str | None) -> tuple[str, str] | None:
+        """Find two columns with the names of a pair, of which the first is `text` if that is known."""
+        for parts in _PAIRS:
+            first, second = (self._named([part], [label]) for part in parts)
+            # Beside a question, a column of 0 and 1 that is called "positive" is its label.
+            if (
+                first
+                and second
+                and text in (None, first[0])
+                and not (parts[1] in _POSITIVES and self._is_flag(second[0]))
+            ):
+                return first[0], second[0]
         return None
-    return next(name for name in names if name not in repeating), repeating[0]
+
+    def repeats(self, name: str) -> bool:
+        cells = [str(row.fields.get(name)) for row in self._rows]
+        return 2 * len(set(cells)) <= len(cells)
+
+    def guess_without_header(self, label: str | None) -> tuple[str | None, str | None]:
+        """Tell text from label: labels repeat, including the one on the first line. A column of ids is neither."""
+        columns = {name: [row.fields[name] for row in self._rows] for name in self.names}
+        labels = [label] if label else [n for n, cells in columns.items() if cells[0] in cells[1:] and self.repeats(n)]
+        texts = [name for name in columns if name not in labels]
+        if len(columns) > 2:
+            texts = [name for name in texts if not all(re.fullmatch(r"[!-~]*", str(cell)) for cell in columns[name])]
+        return (texts[0], labels[0]) if len(texts) == len(labels) == 1 else (None, label)
+
+    def _is_flag(self, name: str) -> bool:
+        return {str(row.fields.get(name)).lower() for row in self._rows} <= {"0", "1", "true", "false", "yes", "no"}
+
+    def _named(self, wanted: Sequence[str], taken: Sequence[str | None]) -> list[str]:
+        return [name for name in self.names if folded(name) in wanted and name not in taken]

@@ -1,7 +1,8 @@
-"""Turn a task file into examples. No row is dropped: one that cannot be used is an error."""
+"""Turn a task file into examples. No row is dropped unasked: one that cannot be used is an error."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 from ...common.console import warn
 from ...common.errors import UserError
@@ -11,49 +12,106 @@ from ..examples import Example, TaskFile, tagged
 from ..kinds import KIND_NAMES, get_kind
 from ..settings import FileSettings
 from .cells import as_text, read_inputs
-from .columns import TOTALS, Columns, Table, find_columns, folded, is_id, name_matcher
-from .rows import read_rows
+from .columns import TOTALS, Columns, Expected, Table, UnclearLabel, find_columns, folded, is_id, name_matcher
+from .lists import indicator_columns, is_unparsed_list, with_indicated_labels, with_lists
+from .missing import without_missing_labels
+from .rows import read_rows, stream_rows
 
-_SERIALIZED_LIST_OR_DICT = re.compile(r"""\s*(\[(['"{].*|\d[\d,\s]*)\]|\{['"].*\})\s*$""", re.DOTALL)
+_FIRST_ROWS = 1_000  # of a streamed file, from which its columns are chosen
+_INDICATED = "the columns of 0 and 1"
+_NOTHING_KNOWN = Expected()
 
 
-def read_task(name: str, settings: FileSettings, labelled: bool = True, split: str = "train") -> TaskFile:
+def read_task(
+    name: str, settings: FileSettings, labelled: bool = True, split: str = "train", expected: Expected = _NOTHING_KNOWN
+) -> TaskFile:
     """Read a task file, and print which columns were used. `split` applies only to a Hub data set."""
-    rows = read_rows(name, Request(settings.encoding, name_matcher(settings)), labelled, split)
-    name = without_secrets(name)
-    if not rows:
-        raise UserError(f"{name} has no rows.")
-    columns = find_columns(name, rows, settings, labelled)
-    table, examples = Table(name, rows, columns), []
-    recognised = (kind for kind in KIND_NAMES if get_kind(kind).recognises(table))
-    kind = (settings.task or next(recognised)) if labelled else None
-    id_column = next(filter(is_id, rows[0].fields), None)
-    for row in rows:
-        try:
-            given_id = None if id_column is None else str(row.fields.get(id_column, ""))
-            examples.append(replace(_example(row, columns, kind), id=given_id))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
-            raise UserError(f"{name}, {row.location}: {problem}. Fix or remove it.") from error
+    rows = read_rows(name, Request(settings.encoding, name_matcher(settings, expected)), labelled, split)
+    table, kind = _table(without_secrets(name), rows, settings, labelled, expected), None
+    if labelled:
+        kind, table = _kind_and_labelled_rows(table, settings)
+    name, rows, columns = table
+    id_column = _id_column(rows[0])
+    examples = [_example(name, row, columns, kind, id_column) for row in rows]
+    if _has_a_character_on_each_line(examples):
+        examples = list(map(_joined_characters, examples))
     empty = [row for row, one in zip(rows, examples, strict=True) if not (one.text + (one.pair or "")).strip()]
     if len(empty) == len(rows):
         raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
     if kind and empty and any(folded(str(cell)) in TOTALS for cell in empty[-1].fields.values()):
         raise UserError(f"{name}, {empty[-1].location}: a row of totals is not an example. Remove it.")
-    roles = ", ".join(f"{role}: {column}" for role, column in columns._asdict().items() if column)
-    warn(f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].location} ({roles}).")
+    roles = {role: column for role, column in columns._asdict().items() if column}
+    listed = ", ".join(f"{role}: {column}" for role, column in roles.items())
+    warn(f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].location} ({listed}).")
     if empty:
         warn(f"{len(empty):,} rows have no text, such as {empty[0].location}, and are kept.")
     examples = get_kind(kind).check_examples(table, examples) if kind else examples
-    return TaskFile(kind, examples, rows[0].classes.get(table.label, ()))
+    return TaskFile(kind, examples, rows[0].classes.get(table.label, ()), roles)
 
 
-def _example(row: Record, columns: Columns, kind: str | None) -> Example:
-    if missing := [column for column in columns if column and column not in row.fields]:
-        raise ValueError(f"it has no {missing[0]}")
-    text, label = row.fields[columns.text], row.fields.get(columns.label)
-    if isinstance(label, str) and _SERIALIZED_LIST_OR_DICT.match(label):
-        raise ValueError("its label is a list or an object written as text, so save the table as JSON Lines or Parquet")
-    if kind:
-        return get_kind(kind).read_example(row, columns)
-    return tagged(list(map(as_text, text)), None, row.location) if isinstance(text, list) else read_inputs(row, columns)
+def stream_texts(name: str, settings: FileSettings, split: str, expected: Expected) -> Iterator[Example]:
+    """Yield an example without a label for each row of a file of any size. The file must have one column of texts."""
+    rows = stream_rows(name, Request(settings.encoding, name_matcher(settings, expected)), False, split)
+    first = list(islice(rows, _FIRST_ROWS))
+    name, _, columns = _table(without_secrets(name), first, settings, False, expected)
+    if columns.pair:
+        raise UserError(f"{name} has two texts. Choose one, with data.text={columns.text} or data.text={columns.pair}.")
+    warn(f"{name}: reading from {first[0].location} (text: {columns.text}).")
+    id_column = _id_column(first[0])
+    return (_example(name, row, columns, None, id_column) for row in chain(first, rows))
+
+
+def _table(name: str, rows: list[Record], settings: FileSettings, labelled: bool, expected: Expected) -> Table:
+    if not rows:
+        raise UserError(f"{name} has no rows.")
+    try:
+        columns = find_columns(name, rows, settings, labelled, expected)
+    except UnclearLabel as error:
+        indicators = indicator_columns(rows, error.candidates)
+        if len(indicators) < 2 or settings.task not in (None, "multilabel"):
+            raise
+        rows = with_indicated_labels(rows, indicators, _INDICATED)
+        columns = find_columns(name, rows, settings.model_copy(update={"label": _INDICATED}), labelled, expected)
+    rows = with_lists(rows, columns.text, of_words=True)
+    return Table(name, with_lists(rows, columns.label) if columns.label else rows, columns)
+
+
+def _kind_and_labelled_rows(table: Table, settings: FileSettings) -> tuple[str, Table]:
+    kind = settings.task or next(kind for kind in KIND_NAMES if get_kind(kind).recognises(table))
+    if table.columns.label and not get_kind(kind).per_token:
+        table = without_missing_labels(table, settings.missing, get_kind(kind).allows_no_label)
+    return kind, table
+
+
+def _id_column(row: Record) -> str | None:
+    return next(filter(is_id, row.fields), None)
+
+
+def _has_a_character_on_each_line(examples: list[Example]) -> bool:
+    """Such a file gives a space its own line. ASCII letters without any, such as amino acids, count as words."""
+    words = {word for example in examples if example.words for word in example.word_texts()}
+    all_split = all(example.words is not None for example in examples)
+    return all_split and {*map(len, words)} == {1} and any(word.isspace() or not word.isascii() for word in words)
+
+
+def _joined_characters(example: Example) -> Example:
+    characters = example.word_texts()
+    return replace(tagged(characters, example.tags, example.location, [""] * len(characters)), id=example.id)
+
+
+def _example(name: str, row: Record, columns: Columns, kind: str | None, id_column: str | None) -> Example:
+    try:
+        if missing := [column for column in columns if column and column not in row.fields]:
+            raise ValueError(f"it has no {missing[0]}")
+        if is_unparsed_list(row.fields.get(columns.label)):
+            raise ValueError("its label is a list that is cut short or malformed, or the other rows have no lists")
+        if kind:
+            example = get_kind(kind).read_example(row, columns)
+        elif isinstance(text := row.fields[columns.text], list):
+            example = tagged(list(map(as_text, text)), None, row.location)
+        else:
+            example = read_inputs(row, columns)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
+        raise UserError(f"{name}, {row.location}: {problem}. Fix or remove it.") from error
+    return replace(example, id=None if id_column is None else str(row.fields.get(id_column, "")))

@@ -31,9 +31,9 @@ class Perturber:
     def perturbed(self, example: Example) -> Example:
         """To keep the labels valid, never change a question's context, and never replace an entity by a synonym."""
         if example.tags is not None:
-            words = (example.text[start:end] for start, end in example.word_spans())
+            words = example.word_texts()
             rewritten = [self._rewritten(word, tag == OUTSIDE) for word, tag in zip(words, example.tags, strict=True)]
-            return tagged(rewritten, example.tags, example.location)
+            return tagged(rewritten, example.tags, example.location, example.gaps())
         pair = self._rewritten(example.pair) if example.pair and example.answers is None else example.pair
         return replace(example, text=self._rewritten(example.text), pair=pair)
 

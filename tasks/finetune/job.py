@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from transformers import set_seed
 
 from ...common.card import hub_id, update_card
@@ -16,7 +17,6 @@ from ...common.devices import best_device, keep_freed_memory, native_precisions
 from ...common.errors import UserError
 from ...common.files import checksum, new_directory, remove_directory, replace_text
 from ...common.gpus import choose_precision
-from ...common.hashing import key
 from ...common.lock import DirectoryLock
 from ...common.settings import compare, flatten, list_changes
 from ...data.tokenizer.lost_text import LostText
@@ -25,17 +25,19 @@ from ..examples import Example, TaskFile
 from ..kinds import get_kind
 from ..kinds.kind import Scale, Scored
 from ..models.model_card import write_model_card
-from ..models.spec import PLAN, SPEC, Spec, weights_identity
-from ..models.task_model import TaskModel, find_spec, new_task_model, open_task_model
+from ..models.spec import FORMAT_VERSION, PLAN, SPEC, weights_identity
+from ..models.task_model import TaskModel
 from ..predictor import Predictor
 from ..report import REPORT, SCORES, write_report
 from ..scores import score, unknown_labels
 from ..settings import FinetuneSettings
 from .augment import Perturber
+from .classes import never_predicted, split_off_dev, with_rare_classes_repeated
+from .start import starting_model
 from .trainer import Feature, Training, train
 
 WORK, TENSORBOARD = "work", "tensorboard"
-_MAY_CHANGE_ON_RESUME = ("train.precision",)
+_MAY_CHANGE_ON_RESUME = ("train.precision", "format")
 
 
 class Job(NamedTuple):
@@ -94,23 +96,30 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     settings, out, augment = job.settings, job.out, job.settings.augment
     examples, dev = _split(job)
     set_seed(settings.run.seed)
-    model, examples = _initial_model(job, examples)
-    predictor, dev = Predictor(model), model.kind.match_labels(dev, model.spec)
-    _check_lost_text(predictor.windows.lost_text(examples), settings.data.max_lost)
+    model, head_is_trained = starting_model(job.model, job.backbone, job.train, settings, best_device())
+    kind, predictor = model.kind, Predictor(model)
+    original, dev = kind.match_labels(examples, model.spec), kind.match_labels(dev, model.spec)
+    model.rescale(kind.target_scale(original), keep_outputs=head_is_trained)
+    _check_lost_text(predictor.windows.lost_text(original), settings.data.max_lost)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
+    examples = original if kind.embeds else with_rare_classes_repeated(original, kind)
     if augment.share:
-        examples += Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
+        examples = examples + Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
+    examples = kind.for_training(examples, settings.run.seed)
     perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
     features = _features(predictor, examples)
+    if kind.initial_bias and not head_is_trained:
+        model.output_layers()[-1].bias.data.copy_(torch.tensor(kind.initial_bias(model.spec)))
 
     def scored(examples: list[Example]) -> Scored:
         return score(model.spec.kind, examples, predictor.predict(examples))
 
+    windows = sum(len(feature.windows) for feature in features)
     trained = sum(weight.numel() for weight in model.trainable.values())
     warn(
         f"Training {trained:,} parameters ({settings.method.name}, {settings.train.precision}) on "
-        f"{len(examples):,} rows in {len(features):,} windows, and scoring on {len(dev):,}.\n"
+        f"{len(examples):,} rows in {windows:,} windows, and scoring on {len(dev):,}.\n"
         f"Watch: tensorboard --logdir {out / TENSORBOARD}"
     )
     out.mkdir(parents=True, exist_ok=True)
@@ -123,6 +132,8 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         name, value = scored(perturbed).main
         facts[f"perturbed_{name}"] = value
     final = score(model.spec.kind, dev, predictions)
+    if unlearnt := never_predicted(final, original, kind, scored):
+        facts["never_predicted"] = unlearnt
     lock.require_held()
     _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
 
@@ -138,75 +149,35 @@ def _plan(job: Job) -> dict[str, Any]:
     def digest(file: TaskFile | None) -> str | None:
         content = hashlib.sha256()
         for one in file.examples if file else ():
-            content.update(ascii((one.text, one.pair, one.label, one.tags, one.answers)).encode())
+            rarer = (part for part in (one.labels, one.negative) if part is not None)
+            content.update(ascii((one.text, one.pair, one.label, one.tags, one.answers, *rarer)).encode())
         return content.hexdigest()[:16] if file else None
 
     flat = {name: value for name, value in flatten(job.settings).items() if not name.startswith(("data.", "card."))}
     if synonyms := job.settings.augment.synonyms:
         flat["augment.synonyms"] = checksum(synonyms.expanduser())[:16]
     identity = job.identity or weights_identity(job.model)
-    return {"model": identity, "train rows": digest(job.train), "dev rows": digest(job.dev), **flat}
+    rows = {"train rows": digest(job.train), "dev rows": digest(job.dev)}
+    return {"format": FORMAT_VERSION, "task": job.train.kind, "model": identity, **rows, **flat}
 
 
 def _require_same_plan(out: Path, plan: dict[str, Any]) -> None:
     before = json.loads((out / PLAN).read_bytes()) if (out / PLAN).exists() else plan
-    if changes := compare(before, plan, _MAY_CHANGE_ON_RESUME):
+    if changes := compare(plan | before, plan, _MAY_CHANGE_ON_RESUME):
         advice = "Undo the changes to resume it, or name a new --out."
         raise UserError(f"{out} holds a different fine-tuning job:\n{list_changes(changes)}{advice}")
+    if "format" not in before and (out / WORK).exists() and not (out / SPEC).exists():
+        warn("Version 0.1.0 began this fine-tuning with other batches, so it starts again from its first step.")
+        remove_directory(out / WORK)
 
 
 def _split(job: Job) -> tuple[list[Example], list[Example]]:
-    """Return the training and dev examples. Equal texts, and questions on one context, are never split up."""
-    examples = job.train.examples
-    if job.dev:
-        if job.dev.pairs != job.train.pairs:
-            raise UserError("One of the training and dev files has pairs of texts, and the other has single texts.")
-        return list(examples), job.dev.examples
-
-    def group(example: Example) -> int:
-        return key("dev", *get_kind(str(job.train.kind)).split_key(example))
-
-    groups = sorted({*map(group, examples)})
-    if len(groups) < 2:
-        raise UserError("There are too few different rows to set some aside for scoring. Give a file as --dev.")
-    fraction = job.settings.train.dev_share
-    in_dev = {*groups[: min(max(1, round(fraction * len(groups))), len(groups) - 1)]}
-    warn(f"With no --dev, train.dev_share={fraction:g} of the rows is set aside for scoring.")
-    return [one for one in examples if group(one) not in in_dev], [one for one in examples if group(one) in in_dev]
-
-
-def _initial_model(job: Job, examples: list[Example]) -> tuple[TaskModel, list[Example]]:
-    """If the starting model already has the task's labels, keep their order, so that its trained head stays valid."""
-    settings, kind, old = job.settings, job.train.kind, find_spec(job.model)
-    assert kind is not None
-    labels = get_kind(kind).labels(job.train)
-    old_labels = {*map(str.casefold, old.labels if old else ())}
-    same_task = old is not None and old.kind == kind and {*map(str.casefold, labels)} <= old_labels
-    spec = Spec(
-        kind=kind,
-        pairs=job.train.pairs,
-        labels=old.labels if old and same_task else labels,
-        numbered=old.numbered if old and same_task else bool(job.train.classes),
-        window=settings.window.length or 0,
-        overlap=settings.window.overlap,
-        whole_markers=old.whole_markers if old else True,
-        method=settings.method,
-    )
-    if len(spec.labels) == 1:
-        raise UserError(f"Every row has the label {labels[0]}, so there is nothing to learn. Check data.label.")
-    examples = get_kind(kind).match_labels(examples, spec)
-    if not (old and old.backbone):
-        model = new_task_model(job.model, spec, best_device())
-    elif not same_task or old.method != settings.method:
-        raise UserError(
-            f"{job.model} holds weights of method.name={old.method.name}, and can be trained further only with the "
-            f"same method and labels. Start from its backbone, {old.backbone.name}."
-        )
-    else:
-        kept = {"backbone": old.backbone, "window": spec.window or old.window}
-        model = open_task_model(job.model, best_device(), job.backbone, spec=spec.model_copy(update=kept))
-    model.rescale(model.kind.target_scale(examples), keep_outputs=same_task)
-    return model, examples
+    kind = get_kind(str(job.train.kind))
+    if not job.dev:
+        return split_off_dev(job.train.examples, kind, job.settings.train.dev_share)
+    if job.dev.pairs != job.train.pairs and not kind.embeds:
+        raise UserError("One of the training and dev files has pairs of texts, and the other has single texts.")
+    return job.train.examples, job.dev.examples
 
 
 def _features(predictor: Predictor, examples: list[Example]) -> list[Feature]:
@@ -216,7 +187,10 @@ def _features(predictor: Predictor, examples: list[Example]) -> list[Feature]:
     for example in examples:
         encoded = predictor.windows.encode(example)
         targets.append(model.kind.targets(example, encoded, label_ids))
-        features += map(Feature, encoded.windows, targets[-1])
+        if model.kind.embeds:  # the loss compares the texts of an example, so they must be in one batch
+            features.append(Feature(encoded.windows, targets[-1]))
+        else:
+            features += (Feature([window], [one]) for window, one in zip(encoded.windows, targets[-1], strict=True))
     model.spec = model.spec.model_copy(update=model.kind.fit_spec(model.spec, examples, targets))
     return features
 
@@ -225,12 +199,12 @@ def _publish(job: Job, model: TaskModel, report: Callable[[Path], object]) -> No
     """Move the model, its report and its card into place. The spec file goes last: it marks the folder as finished."""
     out, ready = job.out, job.out / WORK / "ready"
     source = model.spec.backbone.name if model.spec.backbone else job.model
-    for leftover in (ready, out / REPORT):
-        shutil.rmtree(leftover, ignore_errors=True)
+    shutil.rmtree(ready, ignore_errors=True)
     with new_directory(ready) as staging:
         model.save(staging)
         report(staging / REPORT)
         scores = json.loads((staging / REPORT / SCORES).read_bytes())
         write_model_card(staging, model, scores, {"base_model": hub_id(source), **job.settings.card.metadata()})
     for path in sorted(ready.iterdir(), key=lambda path: path.name == SPEC):
+        shutil.rmtree(out / path.name, ignore_errors=True)  # a folder that an interrupted attempt has moved
         path.replace(out / path.name)

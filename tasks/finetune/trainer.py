@@ -23,20 +23,23 @@ from ...common.events import EventWriter
 from ...common.files import new_file, sync
 from ...common.lock import DirectoryLock
 from ..kinds.kind import Kind, Scored
-from ..models.methods import unfreeze
+from ..models.methods import is_output_layer, unfreeze
 from ..models.task_model import TaskModel
 from ..settings import FinetuneSettings, default_learning_rate
 from ..windows import Window, Windows
 
 SAVE_SECONDS, PROGRESS_SECONDS = 300, 30
 LOG_STEPS = 20
+GROUPS = 3  # forward passes for one batch of an embedder
 _COMPLETE_MARKER = "whole"  # the Trainer does not write checkpoints atomically, so this file marks complete ones
 _BEST = "best.safetensors"
 
 
 class Feature(NamedTuple):
-    window: Window
-    target: Any
+    """One or more windows that go into the same batch, and the target of each."""
+
+    windows: list[Window]
+    targets: list[Any]
 
 
 class Training(NamedTuple):
@@ -97,9 +100,11 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
     return int(_best(training.work)["epoch"])
 
 
-def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, Tensor]:
-    batch = windows.padded([feature.window for feature in features])
-    return batch | {"labels": kind.collate([feature.target for feature in features], batch["input_ids"].shape[1])}
+def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, Any]:
+    batch = windows.padded([window for feature in features for window in feature.windows])
+    targets = [target for feature in features for target in feature.targets]
+    # A function, so that the Trainer does not search targets that are no tensors for some to move.
+    return batch | {"targets": partial(kind.collate, targets, batch["input_ids"].shape[1])}
 
 
 class _TrainedWeights(nn.Module):
@@ -113,17 +118,26 @@ class _TrainedWeights(nn.Module):
         self.task_model.net.train(mode)
         return super().train(mode)
 
-    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Any:
+    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, targets: Any) -> Any:
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "attention_mask": attention_mask}
-        model = self.task_model
-        return {"loss": model.kind.loss(model.logits(inputs), labels) / model.scale.factor**2}
+        model, wanted = self.task_model, targets()
+        outputs = self._in_groups_by_length(inputs) if model.kind.embeds else model.logits(inputs)
+        wanted = wanted.to(outputs.device) if isinstance(wanted, Tensor) else wanted
+        return {"loss": model.kind.loss(outputs, wanted) / model.scale.factor**2}
+
+    def _in_groups_by_length(self, inputs: dict[str, Tensor]) -> Tensor:
+        """A batch mixes short queries with long passages, so one pass over it would be mostly padding."""
+        lengths = inputs["attention_mask"].sum(dim=1)
+        order = lengths.argsort(stable=True)
+        groups = ({name: x[rows, : lengths[rows[-1]]] for name, x in inputs.items()} for rows in order.chunk(GROUPS))
+        return torch.cat(list(map(self.task_model.logits, groups)))[order.argsort()]
 
 
 class _Trainer(Trainer):
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         """Group batches by length. Unlike the default sampler, this one gives the same order after a resume."""
         features: Any = self.train_dataset
-        lengths = [len(feature.window.ids) for feature in features]
+        lengths = [max(len(window.ids) for window in feature.windows) for feature in features]
         return DistributedLengthGroupedSampler(
             self.args.train_batch_size, num_replicas=1, rank=0, seed=self.args.seed, lengths=lengths
         )
@@ -197,7 +211,7 @@ def _adamw(model: TaskModel, settings: FinetuneSettings) -> torch.optim.AdamW:
     optimizer, groups = settings.optimizer, defaultdict(list)
     default_lr = default_learning_rate(settings.method.name, model.hf_model.config.hidden_size)
     for name, weight in model.trainable.items():
-        is_output = bool({"classifier", "qa_outputs"} & {*name.split(".")}) and ".dense." not in name
+        is_output = is_output_layer(name)
         lr = optimizer.head_lr if is_output else optimizer.lr or default_lr
         groups[is_output, lr, optimizer.weight_decay if weight.ndim > 1 else 0.0].append(weight)
     ordered = [{"params": weights, "lr": lr, "weight_decay": wd} for (_, lr, wd), weights in sorted(groups.items())]

@@ -12,7 +12,6 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, rel_entr, softmax
 from sklearn import metrics
 
-from ...common.console import warn
 from ...common.errors import UserError
 from ...data.readers.records import Record
 from ..examples import Example, Prediction, TaskFile
@@ -21,9 +20,8 @@ from ..files.columns import TOTALS, Columns, Table, folded
 from ..models.spec import Spec
 from ..windows import Output
 from .kind import Kind, Scored
-from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class
+from .labels import known_label, label_spellings, labels_of_config, merged_spellings, per_class, sorted_labels
 
-MAX_LABELS = 10_000
 TEMPERATURE_BOUNDS = (0.02, 50.0)
 
 
@@ -35,28 +33,12 @@ def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
     *others, last = examples
     if folded(last.text) in TOTALS and as_number(last.label) and all(last.label != one.label for one in others):
         raise UserError(f"{table.name}, {last.location}: a row of totals is not an example. Remove it.")
-    spelling = commonest_spellings(Counter(str(example.label) for example in examples))
-    if rarer := sorted(spelling.keys() - spelling.values()):
-        warn("Read as the same label: " + ", ".join(f"{spelling[one]} and {one}" for one in rarer[:5]) + ".")
+    spelling = merged_spellings(str(example.label) for example in examples)
     return [replace(example, label=spelling[str(example.label)]) for example in examples]
 
 
-def _spec_of_config(config: Any) -> dict[str, Any]:
-    if config.problem_type == "multi_label_classification":
-        raise UserError(f"{config.name_or_path} gives several labels to a text, and bertforge handles one.")
-    return {"labels": labels_of_config(config)}
-
-
 def _labels(file: TaskFile) -> list[str]:
-    if file.classes:
-        return list(file.classes)
-    labels = {str(example.label) for example in file.examples}
-    if len(labels) > MAX_LABELS or (len(labels) > 20 and len(labels) > 0.9 * len(file.examples)):
-        raise UserError(
-            f"{len(file.examples):,} rows have {len(labels):,} different labels, which is too many. "
-            "Name another column with data.label=NAME, or set data.task=regression."
-        )
-    return sorted(labels, key=lambda label: (int(label), "") if label.isdecimal() else (-1, label))
+    return list(file.classes) or sorted_labels({str(example.label) for example in file.examples}, len(file.examples))
 
 
 def _match_labels(examples: list[Example], spec: Spec) -> list[Example]:
@@ -78,8 +60,12 @@ def _pool(output: Output, spec: Spec) -> NDArray[np.float64]:
     return np.asarray(np.average(logits, axis=0, weights=weights))
 
 
+def _probabilities(output: Output, spec: Spec) -> NDArray[np.float64]:
+    return np.asarray(softmax(_pool(output, spec) / spec.temperature))
+
+
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    probabilities = softmax(_pool(output, spec) / spec.temperature)
+    probabilities = _probabilities(output, spec)
     return {"label": spec.labels[int(probabilities.argmax())], "confidence": float(probabilities.max())}
 
 
@@ -112,14 +98,16 @@ KIND = Kind(
     recognises=lambda table: True,
     read_example=_read_example,
     check_examples=_check_examples,
+    classes=lambda example: [str(example.label)],
     problem_type="single_label_classification",
-    spec_of_config=_spec_of_config,
+    spec_of_config=lambda config: {"labels": labels_of_config(config)},
     labels=_labels,
     match_labels=_match_labels,
     targets=lambda example, encoded, label_ids: [label_ids[str(example.label)]] * len(encoded.windows),
     fit_spec=_fit_spec,
     fields={"label": str},
     decode=_decode,
+    probabilities=_probabilities,
     fit_temperature=_fit_temperature,
     score=_score,
     answer_field="label",

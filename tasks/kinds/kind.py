@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,10 +24,14 @@ class Scored:
     classes: dict[str, dict[str, float]] = field(default_factory=dict)  # per-class precision, recall, F1 and support
     confusion: tuple[list[str], list[str]] | None = None  # true and predicted labels, for the confusion matrix
     counts: dict[str, int] = field(default_factory=dict)  # `evaluate` prints these beside the scores
+    details: list[Prediction] | None = None  # errors.csv shows these instead of the predictions
 
     @property
     def main(self) -> tuple[str, float]:
         return next(iter(self.scores.items()))
+
+    def never_right(self) -> list[str]:
+        return [label for label, row in self.classes.items() if row["support"] and not row["recall"]]
 
 
 class Scale(NamedTuple):
@@ -42,18 +48,23 @@ class Kind:
     fallback_columns: tuple[str, ...] = ()  # names that are tried only if no column has a usual name
     input_names: tuple[str, str] = ("text", "text_pair")
     recognises: Callable[[Table], bool] = lambda table: False
+    allows_no_label: bool = False  # whether an empty cell is a valid label
     read_example: Callable[[Record, Columns], Example]
     check_examples: Callable[[Table, list[Example]], list[Example]] = lambda table, examples: examples
     # Examples with the same key stay on the same side of the train/dev split.
     split_key: Callable[[Example], tuple[str, str]] = lambda example: (example.text, example.pair or "")
+    # The classes that an example shows. The dev split is stratified by them, and rare ones are repeated in training.
+    classes: Callable[[Example], Iterable[str]] = lambda example: ()
 
     # The model is the `transformers` class AutoModel + `head`. It has one output per label, or per name in `outputs`.
     head: str = "ForSequenceClassification"
     pipeline_tag: str = "text-classification"  # the Hub's name of the task, for the model card
+    peft_task: str | None = "SEQ_CLS"  # its name in peft
     problem_type: str | None = None
     outputs: tuple[str, ...] = ()
     window: int = 512  # the default of window.length
     per_token: bool = False  # whether the head has outputs for each token, and not one for the whole text
+    embeds: bool = False  # whether each text is encoded alone, in one window, and pooled into a vector
     # Derives Spec fields from the config of a model fine-tuned elsewhere, or returns None if it is of another kind.
     spec_of_config: Callable[[Any], dict[str, Any] | None] = lambda config: None
     logits: Callable[[Any, Tensor], Tensor] = lambda output, attention_mask: output.logits
@@ -61,22 +72,27 @@ class Kind:
     # Training.
     labels: Callable[[TaskFile], list[str]] = lambda file: []
     match_labels: Callable[[list[Example], Spec], list[Example]] = lambda examples, spec: examples
+    # Rewrites the training examples, after the dev set has been taken. It takes the seed.
+    for_training: Callable[[list[Example], int], list[Example]] = lambda examples, seed: examples
     targets: Callable[[Example, Encoded, dict[str, int]], list[Any]]  # takes the label ids; returns one per window
     target_scale: Callable[[list[Example]], Scale] = lambda examples: Scale()
     # Computes further Spec fields from the training examples and their targets.
     fit_spec: Callable[[Spec, list[Example], list[list[Any]]], dict[str, Any]] = lambda spec, examples, targets: {}
-    collate: Callable[[list[Any], int], Tensor] = lambda targets, width: torch.tensor(targets)
-    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy
+    initial_bias: Callable[[Spec], list[float]] | None = None  # of a new head
+    collate: Callable[[list[Any], int], Any] = lambda targets, width: torch.tensor(targets)
+    loss: Callable[[Tensor, Any], Tensor] = F.cross_entropy
 
     # Predicting and scoring. Without `fit_temperature`, a confidence is calibrated by Platt scaling.
     fields: dict[str, Any]  # the types of a prediction's fields, besides "confidence"
     decode: Callable[[Example, Output, Spec], Prediction]
+    probabilities: Callable[[Output, Spec], NDArray[np.float64]] | None = None  # of each label, for the top k
+    fit_thresholds: Callable[[Spec, Sequence[Example], Sequence[Output]], list[float]] | None = None
     fit_temperature: Callable[[Spec, Sequence[Example], Sequence[Output]], float] | None = None
     score: Callable[[Sequence[Example], Sequence[Prediction]], Scored]
     expected: Callable[[Example], object] = lambda example: example.label  # the true answer, for errors.csv
 
     # Corrections sent to the server. `correct` returns the example labelled with one, or raises a UserError.
-    answer_field: str  # the field of a prediction that a correction replaces
+    answer_field: str  # the field of a prediction that a correction replaces, or "" if the kind takes none
     answer_type: Any
     correct: Callable[[Example, Any, Spec], Example]
     parse_cell: Callable[[str], Any] = str  # parses the answer cell of a review sheet

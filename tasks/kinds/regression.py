@@ -21,7 +21,10 @@ from ..models.spec import Spec
 from ..windows import Output
 from .kind import Kind, Scale, Scored
 
+_FEW_VALUES = 30
+_CLASS_COLUMNS = ("category", "class", "intent", "code", "section", "topic", "类别")
 _COLUMNS = ("score", "rating", "stars", "similarity")
+_CROSS_ENCODER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -29,6 +32,11 @@ def _recognises(table: Table) -> bool:
     labels = table.labels()
     numbers = [number for label in labels if (number := as_number(label)) is not None]
     if not all(map(float.is_integer, numbers)) and 2 * len(numbers) > len(labels):
+        if folded(table.label) not in _COLUMNS and _look_like_codes(table, labels):
+            raise UserError(
+                f"In {table.name}, labels such as {', '.join(sorted({*map(str, labels)})[:4])} may be classes or "
+                "regression targets. Say which, with data.task=classification or data.task=regression."
+            )
         return True
     if len(numbers) == len(labels) and folded(table.label) in _COLUMNS and len(set(numbers)) > 2:
         raise UserError(
@@ -36,6 +44,17 @@ def _recognises(table: Table) -> bool:
             "Say which, with data.task=classification or data.task=regression."
         )
     return False
+
+
+def _look_like_codes(table: Table, labels: list[Any]) -> bool:
+    """Classes are often numbered like chapters: 1.1, 1.2, ..., 1.10, 2.1."""
+    written = {str(label).strip() for label in labels}
+    values = [number for label in written if (number := as_number(label)) is not None and not number.is_integer()]
+    are_few = len(written) <= min(_FEW_VALUES, len(labels) / 2) and len(values) == len(written) and min(values) > 1
+    on_a_scale = all((4 * value).is_integer() for value in values)  # in halves or quarters
+    has_subsections = any(re.fullmatch(r"\d+(\.\d+){2,}", label) for label in written)
+    is_named_so = folded(table.label) in _CLASS_COLUMNS
+    return is_named_so or has_subsections or len(set(values)) < len(values) or (are_few and not on_a_scale)
 
 
 def _read_example(row: Record, columns: Columns) -> Example:
@@ -81,7 +100,10 @@ def _correct(example: Example, value: Any, spec: Spec) -> Example:
 
 
 def _spec_of_config(config: Any) -> dict[str, Any] | None:
-    return {} if config.num_labels == 1 and config.problem_type != "multi_label_classification" else None
+    if config.num_labels != 1:
+        return None
+    is_cross_encoder = any(hasattr(config, key) for key in _CROSS_ENCODER_KEYS)
+    return {"pairs": True} if is_cross_encoder else {}
 
 
 KIND = Kind(

@@ -1,18 +1,16 @@
 """Tagging: a tag for each word, which marks a named entity or, for example, a part of speech."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import torch
-from pydantic import BaseModel
-from scipy.special import softmax
-from seqeval import metrics as entity_metrics
-from seqeval.metrics.sequence_labeling import get_entities
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from sklearn import metrics
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,13 +18,17 @@ from torch.nn import functional as F
 from ...common.errors import UserError
 from ...data.readers.records import Record
 from ...data.stream.masking import NO_LABEL
-from ..examples import OUTSIDE, Example, Prediction, TaskFile, as_bio, inside, marks_entities, tagged
+from ..examples import OUTSIDE, WORD, Example, Prediction, Span, TaskFile, as_bio, inside, marks_entities, tagged
 from ..files.cells import as_label, as_text
 from ..files.columns import Columns, Table
 from ..models.spec import Spec
 from ..windows import Encoded, Output
 from .kind import Kind, Scored
 from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class
+from .spans import Labelled, find_spans, spans_of, tags_of
+
+_JOINS_PREVIOUS = re.compile(r"[,.!?;:%)\]}]+|n['’]t|['’](s|m|d|re|ve|ll)", re.IGNORECASE)
+_JOINS_NEXT = re.compile(r"[(\[{$]")
 
 
 class Entity(BaseModel, extra="forbid"):
@@ -37,9 +39,12 @@ class Entity(BaseModel, extra="forbid"):
 
 
 def _recognises(table: Table) -> bool:
+    """A list of labels is a list of tags if there is one for each word."""
     labels = table.labels()
     if labels and isinstance(labels[0], list):
-        return True
+        cells = [(row.fields.get(table.columns.text), row.fields.get(table.label)) for row in table.rows]
+        fitting = sum(isinstance(text, list) or len(str(text).split()) == len(tags or "") for text, tags in cells)
+        return 2 * fitting > len(cells) or (marks_entities(tags := {*map(str, labels[0])}) and OUTSIDE in tags)
     return all(marks_entities(str(label).split()) for label in labels) and any(str(one).split()[1:] for one in labels)
 
 
@@ -92,65 +97,99 @@ def _loss(logits: Tensor, tags: Tensor) -> Tensor:
     return total / (tags != NO_LABEL).sum().clamp(min=1)
 
 
+def _for_training(examples: list[Example], seed: int) -> list[Example]:
+    """Files have a space before each comma, and real text does not. BPE tells them apart, so train on both."""
+    return [_as_typed(example) if index % 2 else example for index, example in enumerate(examples)]
+
+
+def _as_typed(example: Example) -> Example:
+    words = example.word_texts()
+    touching = (_JOINS_NEXT.fullmatch(one) or _JOINS_PREVIOUS.fullmatch(two) for one, two in pairwise(words))
+    gaps = ["" if touches else gap for touches, gap in zip(touching, example.gaps(), strict=True)]
+    return tagged(words, example.tags, example.location, gaps)
+
+
+def _fit_spec(spec: Spec, examples: list[Example], targets: list[Any]) -> dict[str, Any]:
+    def cuts_a_word(example: Example) -> bool:
+        inner = {at for word in WORD.finditer(example.text) for at in range(word.start() + 1, word.end())}
+        return any(span.start in inner or span.end in inner for span in _true_spans(example))
+
+    return {"splits_words": spec.splits_words or any(map(cuts_a_word, examples))}
+
+
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
-    """Give each word its first token's tag, taken from the window in which that token is most central."""
-    probs = np.zeros((len(output.encoded.offsets), len(spec.labels)))
-    margins = np.full(len(probs), -1)
-    for window, logits in zip(output.encoded.windows, output.windows, strict=True):
-        positions = np.arange(len(window.tokens))
-        margin = np.minimum(positions, positions[::-1])
-        better = margin > margins[positions + window.tokens.start]
-        tokens = positions[better] + window.tokens.start
-        probs[tokens], margins[tokens] = softmax(logits[positions[better] + window.first], axis=-1), margin[better]
-    words, tags, confidences, previous = example.word_spans(), [], [], None
-    for word in words:
-        token = next(iter(output.encoded.tokens_of(word)), None)  # None if the tokenizer drops the word
-        tag = OUTSIDE if token is None else spec.labels[int(probs[token].argmax())]
-        tags.append(inside(tag) if token == previous else tag)  # one token may hold several Chinese characters
-        confidences.append(1.0 if token is None else float(probs[token].max()))
-        previous = token
-    if marks_entities(spec.labels):
-        tags = list(map(as_bio, tags))
-        found = get_entities(tags)
-    else:
-        found = [(tag, index, index) for index, tag in enumerate(tags) if tag != OUTSIDE]
-    spans = ((label, words[first][0], words[last][1]) for label, first, last in found)
+    """The entities come from the raw text, whether or not a file has split it, so that a score holds when serving."""
+    spans, confidence = find_spans(example.text, output, spec)
     entities = [
         {"text": example.text[start:end], "label": label, "start": start, "end": end} for label, start, end in spans
     ]
-    return {"entities": entities, "tags": tags, "confidence": min(confidences, default=1.0)}
+    tags = tags_of(example.word_spans(), spans, marks_entities(spec.labels))
+    return {"entities": entities, "tags": tags, "confidence": confidence}
+
+
+def _true_spans(example: Example) -> list[Labelled]:
+    return spans_of(example.word_spans(), example.tags or ())
 
 
 def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
-    truth, predicted = [list(example.tags or ()) for example in examples], [one["tags"] for one in predictions]
-    pairs, by_word = list(zip(truth, predicted, strict=True)), (list(chain(*truth)), list(chain(*predicted)))
+    found = [[Labelled(one["label"], one["start"], one["end"]) for one in each["entities"]] for each in predictions]
+    truth = [list(example.tags or ()) for example in examples]
+    are_entities = marks_entities({*chain(*truth)})
+    predicted = [tags_of(one.word_spans(), spans, are_entities) for one, spans in zip(examples, found, strict=True)]
+    by_word = (list(chain(*truth)), list(chain(*predicted)))
     scores = {"accuracy": metrics.accuracy_score(*by_word)}
-    if not marks_entities({*chain(*by_word)}):
+    if not are_entities:
         classes = per_class(metrics.classification_report(*by_word, output_dict=True))
-        return Scored(scores, [float(one != other) for one, other in pairs], classes, by_word)
-    errors = [float(len({*get_entities(one)} ^ {*get_entities(other)})) for one, other in pairs]
-    names, any_entity = ("f1", "precision", "recall"), any(map(get_entities, truth))
-    by_entity = {name: getattr(entity_metrics, f"{name}_score")(truth, predicted) for name in names}
-    report = entity_metrics.classification_report(truth, predicted, output_dict=True) if any_entity else {}
-    return Scored(by_entity | scores, errors, per_class(report), by_word)
+        return Scored(
+            scores, [float(one != other) for one, other in zip(truth, predicted, strict=True)], classes, by_word
+        )
+    pairs = [({*_true_spans(example)}, {*spans}) for example, spans in zip(examples, found, strict=True)]
+    true, given, right = (
+        Counter(span.label for spans in column for span in spans)
+        for column in zip(*((one, other, one & other) for one, other in pairs), strict=True)
+    )
+    classes = {label: _rates(true[label], given[label], right[label]) for label in sorted(true | given)}
+    total = _rates(true.total(), given.total(), right.total())
+    by_entity = {"f1": total["f1-score"], "precision": total["precision"], "recall": total["recall"]}
+    return Scored(by_entity | scores, [float(len(one ^ other)) for one, other in pairs], classes, by_word)
+
+
+def _rates(true: int, given: int, right: int) -> dict[str, float]:
+    rates = {"precision": right / max(given, 1), "recall": right / max(true, 1)}
+    return rates | {"f1-score": 2 * right / max(true + given, 1), "support": float(true)}
 
 
 def _correct(example: Example, entities: Any, spec: Spec) -> Example:
-    words, prefix = tuple(example.word_spans()), "B-" if marks_entities(spec.labels) else ""
-    firsts, lasts = ({word[edge]: index for index, word in enumerate(words)} for edge in (0, 1))
-    names = [label[len(prefix) :] for label in spec.labels if label != OUTSIDE]
-    tags = [OUTSIDE] * len(words)
+    """An entity may begin or end inside a word, as in #VisitParis, which is then cut there."""
+    are_entities = marks_entities(spec.labels)
+    names = [label[2 * are_entities :] for label in spec.labels if label != OUTSIDE]
     try:
-        for entity in entities:
-            tag = prefix + known_label(entity["label"], names)
-            first, last = firsts[entity["start"]], lasts[entity["end"]]
-            tag = tag if tag in spec.labels else inside(tag)  # some schemes have no B-
-            if first > last or {*tags[first : last + 1]} != {OUTSIDE}:
-                raise KeyError
-            tags[first : last + 1] = [tag] + [inside(tag)] * (last - first)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise UserError("Entities need a label, must start and end at word boundaries, and cannot overlap.") from error
-    return replace(example, words=words, tags=tuple(tags))
+        checked = TypeAdapter(list[Entity]).validate_python(entities)
+    except ValidationError as error:
+        raise UserError("Each entity needs a label, a start and an end.") from error
+    spans = [Labelled(known_label(one.label, names), *_trimmed_span(one, example.text)) for one in checked]
+    spans.sort(key=attrgetter("start"))
+    if any(one.end > other.start for one, other in pairwise(spans)):
+        raise UserError("Entities cannot overlap.")
+    edges, words = {edge for span in spans for edge in span[1:]}, list[Span]()
+    for start, end in example.word_spans():
+        words += pairwise([start, *(at for at in range(start + 1, end) if at in edges), end])
+    known = {*map(as_bio, spec.labels)}  # some schemes have no B-
+    tags = tuple(tag if tag in known else inside(tag) for tag in tags_of(words, spans, are_entities))
+    return replace(example, words=tuple(words), tags=tags)
+
+
+def _trimmed_span(entity: Entity, text: str) -> Span:
+    covered = text[entity.start : entity.end]
+    if not 0 <= entity.start < entity.end <= len(text) or not covered.strip():
+        raise UserError(f"An entity from {entity.start} to {entity.end} covers none of the {len(text)} characters.")
+    if entity.text is not None and entity.text.strip() != covered.strip():
+        raise UserError(
+            f"An entity's text is not what stands from {entity.start} to {entity.end}. Offsets count Unicode "
+            "characters from 0, in which an emoji is one, and the end is the first character after the entity."
+        )
+    start = entity.start + len(covered) - len(covered.lstrip())
+    return start, start + len(covered.strip())
 
 
 KIND = Kind(
@@ -158,15 +197,19 @@ KIND = Kind(
     recognises=_recognises,
     read_example=_read_example,
     check_examples=_with_bio_tags,
+    classes=lambda example: {span.label for span in _true_spans(example)},
     head="ForTokenClassification",
     pipeline_tag="token-classification",
+    peft_task="TOKEN_CLS",
     window=128,  # taggers learn from single sentences, and miss entities at later positions
     per_token=True,
     spec_of_config=lambda config: {"labels": labels_of_config(config), "pairs": False},
     logits=lambda output, attention_mask: output.logits[:, -attention_mask.shape[1] :],  # drops any prompt tokens
     labels=_labels,
     match_labels=_match_labels,
+    for_training=_for_training,
     targets=_targets,
+    fit_spec=_fit_spec,
     collate=lambda targets, width: torch.tensor([tags + [NO_LABEL] * (width - len(tags)) for tags in targets]),
     loss=_loss,
     fields={"entities": list[Entity], "tags": list[str]},

@@ -32,6 +32,12 @@ def backbone_weights(hf_model: PreTrainedModel) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in hf_model.base_model.named_parameters() if not name.startswith("pooler.")}
 
 
+def is_output_layer(name: str) -> bool:
+    """Check whether a module, or one of its weights, is the last layer of the head."""
+    parts = {*name.split(".")}
+    return bool({"classifier", "qa_outputs"} & parts) and "dense" not in parts
+
+
 def blocks(hf_model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
     for name, module in hf_model.named_modules():
         if isinstance(module, nn.ModuleList) and len(module) == hf_model.config.num_hidden_layers:
@@ -39,42 +45,49 @@ def blocks(hf_model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
     raise UserError(f"A {hf_model.config.model_type} model has no plain list of blocks. Use method.name=full.")
 
 
-def apply_method(hf_model: PreTrainedModel, method: MethodSettings) -> nn.Module:
-    """Return the model to run, in which only the weights that the method trains require gradients."""
+def apply_method(
+    hf_model: PreTrainedModel, method: MethodSettings, peft_task: str | None, config: Any = None
+) -> nn.Module:
+    """Return the model to run, in which only the weights that the method trains require gradients.
+
+    `config` is that of a saved adapter in peft's format.
+    """
     if not method.is_peft:
         return hf_model
-    backbone = backbone_weights(hf_model).values()
-    head = {*hf_model.parameters()} - {*backbone}
-    for weight in backbone:
-        weight.requires_grad_(False)
     if method.name == "adapter":
+        for weight in backbone_weights(hf_model).values():
+            weight.requires_grad_(False)
         for block in blocks(hf_model)[1]:
             name, last = [(name, module) for name, module in block.named_modules() if isinstance(module, nn.Linear)][-1]
             block.set_submodule(name, Adapter(last, method.bottleneck))
         return hf_model
     import peft  # this import takes seconds
 
-    config: Any
+    return cast(nn.Module, peft.get_peft_model(hf_model, config or _peft_config(hf_model, method, peft_task)))
+
+
+def _peft_config(hf_model: PreTrainedModel, method: MethodSettings, task: str | None) -> Any:
+    import peft
+
+    backbone = {*backbone_weights(hf_model).values()}
+    names = (name for name, weight in hf_model.named_parameters() if weight not in backbone)
+    head = sorted({name.removeprefix(f"{hf_model.base_model_prefix}.").split(".")[0] for name in names}) or None
     if method.name == "lora":
         prefix, layers = blocks(hf_model)
         linear = [name for name, module in layers.named_modules(prefix=prefix) if isinstance(module, nn.Linear)]
-        config = peft.LoraConfig(r=method.rank, lora_alpha=2 * method.rank, target_modules=linear)
-    else:
-        # SEQ_CLS suits every head: that wrapper passes token_type_ids in, and returns the head's output unchanged.
-        config = peft.PromptTuningConfig(
-            task_type="SEQ_CLS",
-            num_virtual_tokens=method.prompt_tokens,
-            prompt_tuning_init="SAMPLE_VOCAB",
-            # peft cannot find these under DistilBERT's names for them.
-            token_dim=hf_model.config.hidden_size,
-            num_layers=hf_model.config.num_hidden_layers,
-            num_attention_heads=hf_model.config.num_attention_heads,
+        return peft.LoraConfig(
+            task_type=task, r=method.rank, lora_alpha=2 * method.rank, target_modules=linear, modules_to_save=head
         )
-    model: nn.Module = peft.get_peft_model(hf_model, config)
-    for name, weight in model.named_parameters():
-        if weight in head and "original_module" not in name:  # peft trains a copy of those
-            weight.requires_grad_(True)
-    return model
+    return peft.PromptTuningConfig(
+        task_type=task or "SEQ_CLS",  # that wrapper suits any head, as it returns the head's output unchanged
+        num_virtual_tokens=method.prompt_tokens,
+        prompt_tuning_init="SAMPLE_VOCAB",
+        modules_to_save=head,
+        # peft cannot find these under DistilBERT's names for them.
+        token_dim=hf_model.config.hidden_size,
+        num_layers=hf_model.config.num_hidden_layers,
+        num_attention_heads=hf_model.config.num_attention_heads,
+    )
 
 
 def unfreeze(hf_model: PreTrainedModel, progress: float) -> None:

@@ -27,6 +27,9 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
     if spec.method.is_peft:
         usage = 'from bertforge import api\n\nmodel = api.load("PATH")'
         limits += f"- It holds only the weights that `{spec.method.name}` trains, and needs its backbone.\n"
+    elif model.pooling:
+        usage = 'from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer("PATH_OR_NAME")'
+        limits += f"- It reads the first {spec.window} tokens of a text.\n"
     else:
         auto_class = f"AutoModel{model.kind.head}"
         usage = (
@@ -47,5 +50,6 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
 ## Limits
 
 {limits}{cleaning_of(model.tokenizer).caveat()}"""
-    library = None if spec.method.is_peft else "transformers"
+    whole = "sentence-transformers" if model.pooling else "transformers"
+    library = {"adapter": None, "lora": "peft", "prompt": "peft"}.get(spec.method.name, whole)
     write_card(folder, body, library_name=library, pipeline_tag=model.kind.pipeline_tag, **metadata)

@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ...common.files import checksum
 from ...common.hashing import key
 from ..kinds import KindName
 from ..settings import MethodSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPEC = "task.json"
-OWN_WEIGHTS = "own_weights.safetensors"  # the weights that a parameter-efficient (PEFT) method trains
+OWN_WEIGHTS = "own_weights.safetensors"  # bottleneck adapters, and in format 1 the weights of any PEFT method
+ADAPTER_CONFIG = "adapter_config.json"  # marks a folder in peft's format
+MODULES = "modules.json"  # marks a folder of sentence-transformers
 PLAN = "finetune.json"  # written when a fine-tuning starts, whereas SPEC is written when it ends
 LONGEST_ANSWER = 30
 
@@ -19,7 +21,7 @@ LONGEST_ANSWER = 30
 class Backbone(BaseModel, frozen=True):
     name: str
     revision: str | None
-    fingerprint: str
+    fingerprint: str  # empty for an adapter that was made elsewhere, until its backbone is loaded
 
 
 class Spec(BaseModel, frozen=True):
@@ -32,13 +34,19 @@ class Spec(BaseModel, frozen=True):
     window: int
     overlap: float
     longest_answer: int = LONGEST_ANSWER  # in tokens
-    may_abstain: bool = False  # its training data had unanswerable questions
+    may_abstain: bool = False  # its training data had unanswerable questions, or is unknown
     whole_markers: bool = False  # a special token such as [E1] in a text is one token; version 0.1.0 split it
+    splits_words: bool = False  # its training data had entities that begin or end inside a word
+    prefix: str = ""  # an embedder puts this before each text
+    lowercase: bool = False  # an embedder lower-cases each text, whatever its tokenizer does
+    columns: dict[str, str] = {}  # the training file's column for each role
     method: MethodSettings = MethodSettings()
     backbone: Backbone | None = None  # set only for a PEFT model
     temperature: float = 1.0
+    thresholds: list[float] = []  # the probability from which each label is given, if a text may have several
     platt: tuple[float, float] = (1.0, 0.0)  # slope and shift of the confidence's log-odds
     dev_outputs: list[float] = []  # the reference for the drift test: dev confidences, or a regression's values
+    inferred: bool = Field(False, exclude=True)  # the model was fine-tuned elsewhere, and has no task.json
 
 
 def weights_identity(name: str) -> str:

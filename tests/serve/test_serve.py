@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -10,18 +11,21 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import numpy as np
+import openai
 import pytest
 import torch
 import yaml
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 from support import BIN, ROOT, wait_until
-from task_support import QUICK, json_lines, save_encoder, task_rows, tune, write_rows
+from task_support import QUICK, json_lines, multilabel_rows, save_encoder, task_rows, tune, write_rows
 
+from bertforge import api
+from bertforge.data.tokenizer.save import edited_json
 from bertforge.launcher.cli import main
 from bertforge.serve.app import make_app
 from bertforge.serve.drift import measure_drift
@@ -53,6 +57,9 @@ def models(tmp_path_factory, tokenizer):
         "adapter": (task_rows("classification"), "method.name=adapter"),
         "tagging": (task_rows("tagging"), "method.name=lora"),
         "qa": (task_rows("qa"), "method.name=adapter"),
+        "multilabel": (multilabel_rows(), "train.epochs=1"),
+        "embedder": (task_rows("classification", 40), "data.task=embedding train.epochs=1"),
+        "reranker": ([row | {"label": int(row["label"] == "warm")} for row in task_rows("pairs")], "train.epochs=6"),
         "regression": (task_rows("regression"), "method.name=lora"),
     }
     for name, (rows, changes) in plans.items():
@@ -81,7 +88,7 @@ def serving(folder, *arguments):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, models):
-    named = [models / name for name in ("colours", "tagging", "qa", "regression")]
+    named = [models / name for name in ("colours", "tagging", "qa", "regression", "multilabel", "embedder")]
     options = [f"--models={models}", "--drift-minutes=0.01", "--queue=50000"]
     with serving(tmp_path_factory.mktemp("server"), *named, *options) as client:
         yield client
@@ -160,6 +167,74 @@ def test_odd_requests(server, body, status):
     assert b"secret" not in kept and b"Traceback" not in kept
 
 
+def test_the_likeliest_classes_on_request(server):
+    answer = server.post("/predict", json={"text": "red", "top_k": 5}).json()
+    assert answer["top"][0] == {"label": answer["label"], "probability": answer["confidence"]}
+    assert sum(one["probability"] for one in answer["top"]) == pytest.approx(1) and len(answer["top"]) == 3
+    assert server.post("/predict", json={"text": "red", "top_k": 2, "task": "regression"}).status_code == 422
+
+
+def test_the_openai_client_gets_the_vectors_of_embed(server, models):
+    texts = ["the red list", "blue"]
+    client = openai.OpenAI(base_url=f"{server.base_url}/v1", api_key="unused", max_retries=0)
+    for options in ({"model": "embedder"}, {"model": "any name", "encoding_format": "float", "dimensions": 32}):
+        response = client.embeddings.create(input=texts, **options)
+        vectors = [one.embedding for one in response.data]
+        np.testing.assert_allclose(vectors, api.load(models / "embedder").embed(texts), atol=1e-5)
+        assert response.model == "embedder" and response.usage.total_tokens > 6
+    with pytest.raises(openai.NotFoundError, match="needs an embedder"):
+        client.embeddings.create(input="a", model="colours")
+    with pytest.raises(openai.UnprocessableEntityError, match="32 dimensions"):
+        client.embeddings.create(input="a", model="embedder", dimensions=8)
+    assert "no corrections" in server.post("/feedback", json={"text": "a", "task": "embedder", "label": "x"}).text
+
+
+def test_a_cross_encoder_reranks(server):
+    request = {"query": "which one", "documents": ["the blue list", "the red list", "a grey name"]}
+    assert "has none" in server.post("/rerank", json=request).text
+    server.put("/tasks/reranker", json={"model": "reranker"}, headers=ADMIN)
+    results = server.post("/rerank", json=request | {"top_n": 2, "return_documents": True}).json()["results"]
+    server.delete("/tasks/reranker", headers=ADMIN)
+    assert (results[0]["index"], results[0]["document"]) == (1, {"text": "the red list"})
+    assert len(results) == 2 and results[0]["relevance_score"] > 0.5 > results[1]["relevance_score"]
+
+
+def test_a_connection_that_sends_no_whole_request_is_closed(server):
+    request = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+    refused = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n\r\n"
+
+    def is_closed_despite_a_trickle(beginning):
+        with socket.create_connection((server.base_url.host, server.base_url.port), timeout=1) as connection:
+            connection.sendall(beginning)
+            for _ in range(60):
+                try:
+                    connection.sendall(b"x" * bool(beginning))
+                    while connection.recv(1_000):
+                        pass
+                except TimeoutError:
+                    continue
+                except ConnectionError:
+                    pass
+                return True
+        return False
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_closed_despite_a_trickle, (b"", request, request + b"\r\n" + request, refused)))
+
+
+def test_the_bodies_of_open_requests_are_limited_together(server):
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head += b"Content-Length: 1000001\r\n\r\n"
+    with ExitStack() as stack:
+        address = (server.base_url.host, server.base_url.port)
+        connections = [stack.enter_context(socket.create_connection(address, timeout=5)) for _ in range(40)]
+        for connection in connections:
+            connection.sendall(head + b" " * 1_000_000)
+        answered, _, _ = select.select(connections, [], [], 5)
+        assert b" 503 " in answered[0].recv(100)
+        assert server.post("/predict", json={"text": "red"}).status_code == 200
+
+
 def test_health_docs_and_the_metrics_that_the_alerts_use(server):
     assert [server.get(route).status_code for route in ("/health", "/ready", "/docs")] == [200] * 3
     assert {"/predict", "/feedback"} <= server.get("/openapi.json").json()["paths"].keys()
@@ -191,11 +266,19 @@ def test_changing_models_needs_the_token_and_stays_in_the_folder(tmp_path, serve
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
     for name in (str(outside), os.path.relpath(outside, models), "link", "pickled", "encoder", ".", "\0"):
         assert server.put("/tasks/new", json={"model": name}, headers=ADMIN).status_code == 422, name
+    foreign = shutil.copytree(models / "lora", models / "foreign", ignore=shutil.ignore_patterns("task.json", "fine*"))
+    with edited_json(foreign / "adapter_config.json") as config:
+        config["base_model_name_or_path"] = str(outside)
+    assert "not in use here" in server.put("/tasks/new", json={"model": "foreign"}, headers=ADMIN).text
     other_name = {"Host": "elsewhere.invalid"}
     assert server.post("/predict", json={"text": "a"}, headers=other_name).status_code == 401
     assert server.post("/predict", json={"text": "a"}, headers=other_name | ADMIN).status_code == 200
     assert server.post("/feedback", content='{"text": "a", "label": "warm"}').status_code == 415
     assert "needs a token" in cli("serve", models / "colours", "--host", "0.0.0.0")[1]
+    for variable in ("BERTFORGE_TOKEN", "BERTFORGE_ADMIN_TOKEN"):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv(variable, "x")
+            assert f"{variable} must have at least 16" in cli("serve", models / "colours")[1]
     assert "Cannot listen" in cli("serve", models / "colours", "--port", server.base_url.port)[1]
 
 
@@ -271,9 +354,10 @@ def test_heavy_traffic_alone_raises_no_alarm():
     [
         (
             {"task": "tagging", "text": "a red one", "entities": [{"label": "warm", "start": 2, "end": 5}]},
-            {"entities": [{"label": "warm", "start": 3, "end": 5}]},
+            {"entities": [{"label": "warm", "start": 2, "end": 5, "text": "one"}]},
         ),
         ({"task": "qa", "question": "which", "context": "a =red one", "answer": "=red"}, {"answer": "blue"}),
+        ({"task": "multilabel", "text": "red grey", "labels": ["warm", "=plain"]}, {"labels": ["hot"]}),
         ({"task": "regression", "text": "red", "value": -1.5}, {"value": None}),
         ({"task": "colours", "text": "=grey\0a\0b\0", "label": "=plain"}, {"label": "hot"}),
     ],

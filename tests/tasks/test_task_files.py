@@ -1,7 +1,6 @@
 """Task files as people save them, windows, and scores."""
 
 import json
-from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -9,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
-from transformers import BertTokenizer
+from task_support import read
+from transformers import BertConfig, BertTokenizer
 
 from bertforge.common.errors import UserError
 from bertforge.data.tokenizer.cleaning import Cleaning
@@ -20,17 +20,13 @@ from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.finetune.augment import Perturber
 from bertforge.tasks.finetune.job import Job, _split
 from bertforge.tasks.kinds import get_kind
+from bertforge.tasks.models.finding import find_spec
 from bertforge.tasks.models.spec import Spec
 from bertforge.tasks.scores import score
 from bertforge.tasks.settings import AugmentSettings, FileSettings, FinetuneSettings
 from bertforge.tasks.windows import Output, Windows
 
 CLEAN = [("Fine, really", "good"), ('Said "no"', "bad"), ("So so", "good"), ("Never", "bad")]
-
-
-def read(tmp_path, name, content, **settings):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_task(str(tmp_path / name), FileSettings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +127,9 @@ def test_squad_with_misplaced_and_missing_answers(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "text,label\na,x\nb,\n", "line 3: it has no label"),
+        ("a.csv", "text,label\na,x\nb,\n", "label is missing in 1 row: line 3"),
         ("a.csv", "text,label\na,x\nb, c,y\n", "line 3: 3 fields"),
-        ("a.csv", "text,score\na,1.5\nb,n/a\nc,2\n", "line 3: 'n/a' is not a number"),
+        ("a.csv", "text,score\na,1.5\nb,high\nc,2\n", "line 3: 'high' is not a number"),
         ("a.csv", "text;score\na;1,250\n", "decimal comma or a thousands"),
         ("a.csv", "text,stars\na,1\nb,2\nc,5\n", "classes or regression targets"),
         ("a.csv", "text,u,v\na,b,c\n", "cannot tell the label.*data.label=NAME"),
@@ -142,7 +138,7 @@ def test_squad_with_misplaced_and_missing_answers(tmp_path, capsys):
         ("a.csv", "text,label\n好,x\n".encode("gbk"), "data.encoding"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.csv", "ticket_id,text\n1,a\n", "cannot tell the label"),
-        ("a.csv", "tokens,tags\n['a'],['O']\n", "written as text"),
+        ("a.csv", "tokens,tags\n['a'],['O' ... 'O']\n", "cut short"),
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": [0, 3]}', "are numbers"),
         ("a.csv", "id,text,score\n1,a,0.5\nTotal,,0.5\n", "line 3: a row of totals"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"txt": "b", "label": "y"}', "line 2: it has no text"),
@@ -190,7 +186,9 @@ def test_scores_against_values_worked_out_by_hand():
     assert (found["exact_match"], found["f1"]) == pytest.approx((1 / 3, (1 + 0.5 + 0.5) / 3))
     titled = Example("哪个游戏", "c", answers=(Answer("《DOOM》", 0),))
     assert score("qa", [titled], [{"answer": "DOOM", "confidence": 0.5}]).scores["exact_match"] == 1
-    predicted = [{"tags": ["B-X", "O", "O", "B-Y"], "confidence": 0.5}]
+    predicted = [
+        {"entities": [{"label": "X", "start": 0, "end": 1}, {"label": "Y", "start": 6, "end": 7}], "confidence": 0.5}
+    ]
     found = score("tagging", [tagged("abcd", ["B-X", "I-X", "O", "B-Y"])], predicted).scores
     assert (found["f1"], found["accuracy"]) == (0.5, 0.75)
 
@@ -268,6 +266,8 @@ def test_a_null_row_does_not_vanish(tmp_path):
         read(tmp_path, "a.jsonl", '{"text": "Fine", "label": "good"}\nnull\n{"text": "Never", "label": "bad"}\n')
 
 
-def test_a_multi_label_model_with_one_label_is_no_regression():
-    config = SimpleNamespace(num_labels=1, problem_type="multi_label_classification")
-    assert get_kind("regression").spec_of_config(config) is None
+def test_a_multi_label_model_with_one_label_is_no_regression(tmp_path):
+    config = BertConfig(num_labels=1, problem_type="multi_label_classification")
+    config.architectures = ["BertForSequenceClassification"]
+    config.save_pretrained(tmp_path)
+    assert find_spec(str(tmp_path)).kind == "multilabel"

@@ -1,0 +1,65 @@
+"""Build the model that a fine-tuning starts from, and keep what an earlier fine-tuning has taught it."""
+
+import torch
+
+from ...common.console import listed, warn
+from ...common.errors import UserError
+from ..examples import TaskFile
+from ..kinds import get_kind
+from ..kinds.labels import label_key
+from ..models.finding import find_spec
+from ..models.spec import Spec
+from ..models.task_model import TaskModel, new_task_model, open_task_model
+from ..settings import FinetuneSettings, MethodSettings
+
+
+def starting_model(
+    name: str, backbone: str | None, file: TaskFile, settings: FinetuneSettings, device: torch.device
+) -> tuple[TaskModel, bool]:
+    """Return the model, and whether its head has been trained for this task."""
+    assert file.kind is not None
+    kind, old = get_kind(file.kind), find_spec(name, backbone)
+    labels = kind.labels(file)
+    if kind.embeds and settings.method.name in ("adapter", "prompt"):
+        raise UserError(
+            "sentence-transformers could not open such an embedder. Use method.name=full, unfreeze or lora."
+        )
+    known = {*map(label_key, old.labels if old else ())}
+    new = [label for label in labels if label_key(label) not in known]
+    trained = old if old and old.kind == file.kind and (len(new) < len(labels) or not labels) else None
+    if trained and 2 * len(new) <= len(labels):  # the same task, of which a file need not show every label
+        labels = [*trained.labels, *new]
+    if len(labels) == 1 and not kind.allows_no_label:
+        raise UserError(f"Every row has the label {labels[0]}, so there is nothing to learn. Check data.label.")
+    spec = Spec(
+        kind=file.kind,
+        pairs=None if kind.embeds else file.pairs,
+        labels=trained.labels if trained else labels,
+        numbered=trained.numbered if trained and labels == trained.labels else labels == list(file.classes) != [],
+        window=settings.window.length or 0,
+        overlap=settings.window.overlap,
+        whole_markers=old.whole_markers if old else True,
+        splits_words=bool(trained and trained.splits_words),
+        columns=dict(file.columns),
+        method=settings.method,
+    )
+    if not (old and old.backbone):
+        model = new_task_model(name, spec, device)
+    elif trained and _asks_for(settings.method, old.method):
+        kept = {"backbone": old.backbone, "method": old.method, "window": spec.window or old.window}
+        model = open_task_model(name, device, backbone, spec=spec.model_copy(update=kept))
+    else:
+        raise UserError(
+            f"{name} holds weights of method.name={old.method.name}, and can be trained further only with the "
+            f"same method and task. Start from its backbone, {old.backbone.name}."
+        )
+    if labels != model.spec.labels:
+        warn(f"{len(labels) - len(new):,} known labels keep their weights. New: {listed(new)}.")
+        model.relabel(labels)
+    if model.pooling:
+        model.pooling.normalize()
+    return model, trained is not None
+
+
+def _asks_for(asked: MethodSettings, saved: MethodSettings) -> bool:
+    return all(getattr(asked, name) == getattr(saved, name) for name in {"name", *asked.model_fields_set})
