@@ -11,7 +11,7 @@ from .registry import ServedModel
 from .schemas import EmbeddingRequest, Facts, Question, RerankRequest
 from .service import NoSuchTask, Service
 
-_RELEVANT = ("1", "label_1", "true", "yes", "relevant", "positive", "match")
+_RELEVANT = ("1", "label_1", "true", "yes", "relevant", "match")
 
 
 async def embeddings(service: Service, request: EmbeddingRequest) -> Facts:
@@ -41,7 +41,9 @@ async def rerank(service: Service, request: RerankRequest) -> Facts:
 
 
 def _scores_pairs(served: ServedModel) -> bool:
-    return served.spec.pairs is not False and (served.kind.answer_field == "value" or bool(_relevant_class(served)))
+    if served.kind.answer_field == "value":
+        return served.spec.pairs is not False
+    return bool(served.spec.pairs and _relevant_class(served))
 
 
 def _relevant_class(served: ServedModel) -> str | None:

@@ -26,7 +26,8 @@ def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labe
     spec = predictor.model.spec
     has_such_labels = settings.missing == "refuse" and any(map(is_placeholder, spec.labels))
     settings = settings.model_copy(update={"task": spec.kind} | ({"missing": "keep"} if has_such_labels else {}))
-    file = read_task(name, settings, labelled, split, Expected(spec.columns, spec.pairs))
+    expected = Expected(spec.columns, spec.pairs, bool(spec.pairs) or (spec.pairs is None and not spec.labels))
+    file = read_task(name, settings, labelled, split, expected)
     name = without_secrets(name)
     try:
         predictor.check_input_count(file.examples[0])

@@ -71,14 +71,17 @@ class RowSplitter:
         elif isinstance(cells, Fault):
             is_row = self._examples and whole and (self._width == 1 or self._known_rows(plain, []))
             is_text = self._is_tsv or bool(is_row)
-        elif len(plain) == 1 or not self._examples:
+        elif len(plain) <= 1 or not self._examples:
             return cells
         else:
             swallowed = plain[1:] if plain[0][-1].startswith('"') else plain[:-1]
-            known = self._known_rows(swallowed, cells)
+            if len(swallowed) < 3 and self._quotes_other_cells():
+                return cells
+            known = self._known_rows(swallowed, (cells + [""] * self._width)[: self._width])
             mostly_known = 2 * known >= len(swallowed)
-            is_suspect = (mostly_known and known > 1) or (whole and self._is_unusual(lines, plain[-1]))
-            is_text = (whole and mostly_known) or (is_suspect and self._is_tsv)
+            inches = any(map(_INCH_MARK.search, plain[-1]))
+            is_suspect = (mostly_known and known > 1) or (whole and self._is_unusual(lines, inches))
+            is_text = (whole and mostly_known) or (is_suspect and self._is_tsv and inches and len(plain) >= MANY_LINES)
             if is_suspect and not is_text:
                 return Fault(
                     f"a quotation mark opens a cell that only ends in line {self._consumed[-1][0]}, and the lines "
@@ -98,7 +101,10 @@ class RowSplitter:
         return [*self._behind, *(str(line) for _, line in islice(self._ahead, NEIGHBOURS))]
 
     def _quotes_other_cells(self) -> bool:
-        return any(line.startswith('"') or f'{self._separator}"' in line for line in self._neighbours())
+        """Check for signs of a real CSV writer: a whole quoted cell, or more opening quotes than accidents explain."""
+        cell_start, cell_end = (f"(?:{edge}|{re.escape(self._separator)})" for edge in "^$")
+        opening = [line for line in self._neighbours() if re.search(f'{cell_start}"', line)]
+        return len(opening) > 2 or any(re.search(f'{cell_start}"(?:[^"]|"")*+"{cell_end}', line) for line in opening)
 
     def _known_rows(self, rows: list[list[str]], parsed: list[str]) -> int:
         """Count the rows that have a cell like others of its column: a label that recurs, or an id or a score."""
@@ -111,19 +117,22 @@ class RowSplitter:
         if len(rows) >= MANY_LINES:
             values |= {cell for cell, count in Counter(chain(*map(enumerate, rows))).items() if count > 1}
         numeric = {at for at, column in enumerate(columns) if 2 * sum(map(_is_number, {*column})) > len(column)}
-        numeric = set() if not numeric or self._quotes_other_cells() else numeric
+        # A single number may be the end of 1,500 in prose.
+        trusts_numbers = not parsed or (len(rows) > 2 and not self._quotes_other_cells())
 
         def is_known(at: int, cell: str) -> bool:
-            follows_a_comma_in_prose = not cell[:1].strip()
-            return ((at, cell) in values and not follows_a_comma_in_prose) or (at in numeric and _is_number(cell))
+            if at in numeric and _is_number(cell):
+                return trusts_numbers or (_is_number(parsed[at]) and abs(float(parsed[at]) - float(cell)) in (1, 2))
+            return (at, cell) in values and bool(cell[:1].strip())  # in prose, a space follows a comma
 
         return sum(any(is_known(at, cell) for at, cell in enumerate(row)) for row in rows)
 
-    def _is_unusual(self, lines: list[str], last_row: list[str]) -> bool:
+    def _is_unusual(self, lines: list[str], inches: bool) -> bool:
         """Check whether a cell of several lines is suspect, in a table that quotes no other cell near it."""
-        is_prose = any(f"{self._separator} " in line or not line.strip() for line in lines)
-        is_long = not is_prose and len(lines) >= (MANY_LINES if self._width == 1 else 3)
-        return (is_long or any(map(_INCH_MARK.search, last_row))) and not self._quotes_other_cells()
+        if any(re.search(rf"{re.escape(self._separator)}\s", line) for line in lines):  # as in prose
+            return False
+        is_long = all(map(str.strip, lines)) and len(lines) >= (MANY_LINES if self._width == 1 else 3)
+        return (is_long or inches) and not self._quotes_other_cells()
 
 
 def _is_number(cell: str) -> bool:

@@ -16,11 +16,15 @@ _PAIRS = (
     *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "query", "句子")),
     *(("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair"), ("premise", "hypothesis")),
     *(("question", "context"), ("question", "sentence"), ("question", "passage"), ("1string", "2string")),
-    *product(("query", "question", "anchor"), ("passage", "document", "doc", "positive", "pos")),
+    *product(("query", "question", "anchor"), ("passage", "document", "positive")),
+)
+# These are a pair only for a model that matches a query with a text. Otherwise the second may be anything.
+_LOOSE_PAIRS = (
+    *product(("query", "question", "anchor"), (*TEXT_COLUMNS, "answer", "response", "context", "doc", "pos")),
 )
 _TEXTS = (("text",), ("tokens", "words"), (*TEXT_COLUMNS, "query", "question", "review", "message", "comment", "tweet"))
 _LABELS = ("label", "labels", "goldlabel", "标签")  # each kind of task adds its own names
-_POSITIVES, _NEGATIVES = ("positive", "pos"), ("negative", "neg", "hardneg", "hardnegative")
+_POSITIVES, _NEGATIVES = ("positive",), ("negative", "neg", "hardneg", "hardnegative")
 TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
 _ID = re.compile(r"(.*[\W_])?id|idx|index|guid|uid|no\.?|unnamed.*|__index_level_\d+__", re.IGNORECASE)
 
@@ -37,12 +41,11 @@ class Expected(NamedTuple):
 
     columns: Mapping[str, str] = {}  # those that it was trained on, by role
     pairs: bool | None = False  # whether it takes two texts, or None if it may
+    matches_texts: bool = False  # it is, or may well be, a reranker or an embedder
 
 
 class UnclearLabel(UserError):
-    def __init__(self, message: str, candidates: Sequence[str]) -> None:
-        super().__init__(message)
-        self.candidates = list(candidates)
+    pass
 
 
 class Table(NamedTuple):
@@ -98,13 +101,19 @@ def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled
         text, pair = remembered["text"], remembered.get("pair")
     if labelled and not label and remembered.get("label") not in (text, pair):
         label = remembered.get("label")
+    as_embedder = bool(settings.task and get_kind(settings.task).embeds)
     if not pair and (not text or expected.pairs is not False):
-        text, pair = finder.usual_pair(text, label) or (text, None)
+        names = (*_PAIRS, *_LOOSE_PAIRS) if expected.matches_texts or (as_embedder and labelled) else _PAIRS
+        text, pair = finder.usual_pair(names, text, label) or (text, None)
+    free = [n for n in finder.names if n != label and not is_id(n) and folded(n) not in (*_LABELS, "score")]
+    if expected.pairs and not text and not pair and len(free) == 2 and not finder.numbered:
+        text, pair = free
     text = text or finder.usual("text", _TEXTS, (pair, label))
-    for_embedder = get_kind(settings.task).embeds if settings.task else folded(pair or "") in _POSITIVES
+    for_embedder = as_embedder if settings.task else folded(pair or "") in _POSITIVES
     negative = None
     if labelled and for_embedder:
-        negative = finder.given("negative") or finder.usual("negative", [_NEGATIVES], (text, pair, label))
+        negative = finder.given("negative") or remembered.get("negative")
+        negative = negative or finder.usual("negative", [_NEGATIVES], (text, pair, label))
     if labelled and not label:
         ranks = _label_ranks(bool(pair))
         ranks = [[one for one in rank if not one.startswith("answer")] for rank in ranks] if for_embedder else ranks
@@ -112,8 +121,6 @@ def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled
 
     # If only one role and one column are left, they belong together.
     rest = [n for n in finder.names if n not in (text, pair, label, negative) and not is_id(n)]
-    if not text and expected.pairs and not pair and len(rest) == 2 and not finder.numbered:
-        text, rest = rest[0], rest[1:]
     if not text:
         if len(rest) != 1 or finder.numbered or (labelled and not label and not (for_embedder and pair)):
             raise UserError(finder.unclear("text", finder.names))
@@ -127,7 +134,7 @@ def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled
         pair = rest.pop()
     if needs_label and not (for_embedder and pair):
         if len(rest) != 1:
-            raise UnclearLabel(finder.unclear("label", finder.names), rest)
+            raise UnclearLabel(finder.unclear("label", finder.names))
         label = rest[0]
     return Columns(text, pair, label if labelled else None, negative)
 
@@ -161,9 +168,11 @@ class _Finder:
             raise UserError(self.unclear(role, found))
         return found[0] if found else None
 
-    def usual_pair(self, text: str | None, label: str | None) -> tuple[str, str] | None:
+    def usual_pair(
+        self, pairs: Iterable[tuple[str, str]], text: str | None, label: str | None
+    ) -> tuple[str, str] | None:
         """Find two columns with the names of a pair, of which the first is `text` if that is known."""
-        for parts in _PAIRS:
+        for parts in pairs:
             first, second = (self._named([part], [label]) for part in parts)
             # Beside a question, a column of 0 and 1 that is called "positive" is its label.
             if (

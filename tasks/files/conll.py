@@ -44,17 +44,27 @@ def read_conll(path: FilePath, lines: Iterable[tuple[int, str]], labelled: bool)
     if labelled and (bare := [number for sentence in sentences for number, row in sentence if len(row) < 2]):
         raise UserError(f"{path}, line {bare[0]}: a word without a tag. Each line needs both.")
     numbered = 2 * sum(len(row) > 2 and row[0].isdecimal() for row in rows) > len(rows)
-    # The tags are in the last column that marks entities, or else in the last.
-    columns = range(-1, numbered - min(map(len, rows), default=0), -1)
-    tags_at = next((at for at in columns if _has_entities({row[at] for row in rows})), -1)
+    width = min(map(len, rows), default=0)
+    tags_at = _tag_column(rows, width - numbered - 1)
     for sentence in sentences:
         words = [row[1 if numbered and len(row) > 2 else 0] for _, row in sentence]
-        yield Record(f"line {sentence[0][0]}", {"tokens": words, "tags": [row[tags_at] for _, row in sentence]})
+        by_number = {str(at + 1): [row[at] for _, row in sentence] for at in range(1, width) if width > 2}
+        fields = {"tokens": words, "tags": [row[tags_at] for _, row in sentence], **by_number}
+        yield Record(f"line {sentence[0][0]}", fields)
 
 
-def _has_entities(tags: set[str]) -> bool:
-    """A few stray tags are allowed, so that they are reported and do not make another column be read."""
-    return 2 * sum(marks_entities([tag[:1].upper() + tag[1:]]) for tag in tags - {OUTSIDE}) >= len(tags - {OUTSIDE}) > 0
+def _tag_column(rows: list[list[str]], candidates: int) -> int:
+    """The tags are in the last column, unless it holds nested entities, or a column of dashes parts it from them."""
+    counts = [Counter(row[-at] for row in rows if row[-at] != OUTSIDE) for at in range(1, candidates + 1)]
+    types = [{tag[2:] for tag in tags} if marks_entities({*tags}) else None for tags in counts]
+    for at in range(1, candidates):
+        follows_dashes = {*counts[at - 1]} in ({"-"}, {"_"})
+        holds_the_last = (
+            at == 1 and types[0] and types[0] <= (types[1] or set()) and counts[1].total() > counts[0].total()
+        )
+        if types[at] and (holds_the_last or (follows_dashes and not types[0])):
+            return -at - 1
+    return -1
 
 
 def _sentences(lines: list[tuple[int, str]]) -> list[Sentence]:

@@ -5,22 +5,22 @@ import re
 from typing import Any
 
 from ...data.readers.records import Record
-from .cells import is_empty
+from .cells import is_empty, is_placeholder
 
-_BRACKETED = re.compile(r"""\s*(\[\s*(['"{\d-].*)?\]|\{['"].*\}|\(['"].*\))\s*""", re.DOTALL)
+_BRACKETED = re.compile(r"""\s*(\[\s*((['"{\d-]|(?i:true|false)\b).*)?\]|\{['"].*\}|\(['"].*\))\s*""", re.DOTALL)
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|,\s*dtype=[^)]*|array(?=\()|[\w.+-]+|\S""")
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False"}
-_YES, _NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no", ""}
+_YES, _NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no"}
 
 
 def with_lists(rows: list[Record], column: str, of_words: bool = False) -> list[Record]:
     """Parse a column if each of its cells is a list or an object, as JSON, pandas or NumPy print them."""
-    cells = [cell for row in rows if not is_empty(cell := row.fields.get(column))]
+    cells = [cell for row in rows if not is_empty(cell := row.fields.get(column)) and not is_placeholder(cell)]
     if not all(isinstance(cell, str) and _BRACKETED.fullmatch(cell) for cell in cells):
         return rows
     parsed = []
     for row in rows:
-        if isinstance(cell := row.fields.get(column), str) and cell.strip():
+        if isinstance(cell := row.fields.get(column), str) and cell.strip() and not is_placeholder(cell):
             value = parse_list(cell)
             if of_words and not (isinstance(value, list) and all(isinstance(word, str) for word in value)):
                 return rows
@@ -50,13 +50,20 @@ def parse_list(cell: str) -> Any:
 
 
 def indicator_columns(rows: list[Record], names: list[str]) -> list[str]:
-    """Return those of the columns that only say yes or no, and say yes at least once."""
-    values = {name: {str(row.fields.get(name) or "").strip().lower() for row in rows} for name in names}
-    return [name for name in names if values[name] <= _YES | _NO and values[name] & _YES]
+    """Return those of the columns that only say yes or no."""
+
+    def says_yes_or_no(name: str) -> bool:
+        cells = (row.fields.get(name) for row in rows)
+        values = {str(cell).strip().lower() for cell in cells if not (is_empty(cell) or is_placeholder(cell))}
+        return bool(values) and values <= _YES | _NO
+
+    return list(filter(says_yes_or_no, names))
 
 
 def with_indicated_labels(rows: list[Record], indicators: list[str], column: str) -> list[Record]:
-    def labels(row: Record) -> list[str]:
-        return [name for name in indicators if str(row.fields.get(name)).strip().lower() in _YES]
+    def labels(row: Record) -> object:
+        cells = {name: str(row.fields.get(name) or "").strip() for name in indicators}
+        placeholder = next(filter(is_placeholder, cells.values()), None)  # it makes the row's labels missing
+        return placeholder or [name for name, cell in cells.items() if cell.lower() in _YES]
 
     return [row._replace(fields=row.fields | {column: labels(row)}) for row in rows]

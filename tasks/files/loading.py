@@ -18,7 +18,6 @@ from .missing import without_missing_labels
 from .rows import read_rows, stream_rows
 
 _FIRST_ROWS = 1_000  # of a streamed file, from which its columns are chosen
-_INDICATED = "the columns of 0 and 1"
 _NOTHING_KNOWN = Expected()
 
 
@@ -64,16 +63,28 @@ def stream_texts(name: str, settings: FileSettings, split: str, expected: Expect
 def _table(name: str, rows: list[Record], settings: FileSettings, labelled: bool, expected: Expected) -> Table:
     if not rows:
         raise UserError(f"{name} has no rows.")
-    try:
-        columns = find_columns(name, rows, settings, labelled, expected)
-    except UnclearLabel as error:
-        indicators = indicator_columns(rows, error.candidates)
-        if len(indicators) < 2 or settings.task not in (None, "multilabel"):
-            raise
-        rows = with_indicated_labels(rows, indicators, _INDICATED)
-        columns = find_columns(name, rows, settings.model_copy(update={"label": _INDICATED}), labelled, expected)
+    if labelled and (indicators := _indicators(name, rows, settings, expected)):
+        settings = settings.model_copy(update={"label": " + ".join(indicators)})
+        rows = with_indicated_labels(rows, indicators, str(settings.label))
+    columns = find_columns(name, rows, settings, labelled, expected)
     rows = with_lists(rows, columns.text, of_words=True)
     return Table(name, with_lists(rows, columns.label) if columns.label else rows, columns)
+
+
+def _indicators(name: str, rows: list[Record], settings: FileSettings, expected: Expected) -> list[str]:
+    """Return the columns of 0 and 1 that hold one label each, if the file is clearly laid out so."""
+    if settings.label or settings.task not in (None, "multilabel"):
+        return []
+    try:
+        label = find_columns(name, rows, settings, True, expected).label
+        if not settings.task or not indicator_columns(rows, [label or ""]):
+            return []
+    except UnclearLabel:
+        pass
+    texts = find_columns(name, rows, settings, False, expected)
+    others = [column for column in rows[0].fields if column not in texts and not is_id(column)]
+    indicators = indicator_columns(rows, others)
+    return indicators if len(indicators) > 1 and (settings.task or indicators == others) else []
 
 
 def _kind_and_labelled_rows(table: Table, settings: FileSettings) -> tuple[str, Table]:

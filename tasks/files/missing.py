@@ -13,10 +13,11 @@ def without_missing_labels(table: Table, policy: str, empty_is_an_answer: bool) 
     distinct = {label.strip() for row in table.rows if isinstance(label := row.fields.get(table.label), str)}
     placeholders = set() if policy == "keep" else set(filter(is_placeholder, distinct))
     # R writes NA and Python writes None, but among labels such as EMEA, or such as Mild, they are labels too.
-    if any(map(str.isupper, distinct - placeholders)):
-        placeholders.discard("NA")
-    if any(label[:1].isupper() for label in distinct - placeholders):
-        placeholders.discard("None")
+    others = distinct - placeholders - {"True", "False"}
+    for word, is_alike in (("NA", str.isupper), ("None", lambda label: label[:1].isupper())):
+        if word in placeholders and any(map(is_alike, others)):
+            placeholders.remove(word)
+            warn(f"{word} is read as a class, as the other labels are written alike. If it is none, empty those cells.")
     kept, missing = [], []
     for row in table.rows:
         label = row.fields.get(table.label)

@@ -26,10 +26,13 @@ def split_off_dev(examples: list[Example], kind: Kind, fraction: float) -> tuple
 
     # Taking groups at even intervals from a list that is sorted by class gives each class its fraction.
     in_dev: set[int] = set()
+    taken = Counter[str]()
     for seen, group in enumerate(sorted(groups, key=lambda group: (rarest_class(group), group), reverse=True), start=1):
         is_due = len(in_dev) < min(max(1, round(fraction * seen)), len(groups) - 1)
-        if is_due and all(left[name] > 1 for name in groups[group]):
+        lacks_a_match = kind.embeds and any(taken[name] == 1 for name in groups[group])  # a search needs two of a class
+        if (is_due or lacks_a_match) and all(left[name] > 1 for name in groups[group]):
             in_dev.add(group)
+            taken.update(groups[group])
             left.subtract(groups[group])
     if not in_dev:
         raise UserError("There are too few different rows to set some aside for scoring. Give a file as --dev.")

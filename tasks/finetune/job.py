@@ -116,6 +116,10 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         return score(model.spec.kind, examples, predictor.predict(examples))
 
     windows = sum(len(feature.windows) for feature in features)
+    facts: dict[str, Any] = {}
+    if kind.embeds:  # it needs no new head, so it can be scored at once, and may be hard to beat
+        name, value = scored(dev).main
+        facts[f"starting_{name}"] = value
     trained = sum(weight.numel() for weight in model.trainable.values())
     warn(
         f"Training {trained:,} parameters ({settings.method.name}, {settings.train.precision}) on "
@@ -125,7 +129,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     out.mkdir(parents=True, exist_ok=True)
     replace_text(out / PLAN, json.dumps(plan, indent=1))
     training = Training(settings, features, lambda: scored(dev), out / WORK, out / TENSORBOARD, lock)
-    facts: dict[str, Any] = {"epoch": train(model, predictor.windows, training), "trained_parameters": trained}
+    facts |= {"epoch": train(model, predictor.windows, training), "trained_parameters": trained}
     model.rescale(Scale(), keep_outputs=True)  # so that a transformers pipeline gives the same values
     model.spec, predictions = calibrate(model.spec, dev, list(predictor.outputs(dev)))
     if perturbed:

@@ -7,6 +7,7 @@ from ...common.errors import UserError
 from ..examples import TaskFile
 from ..kinds import get_kind
 from ..kinds.labels import label_key
+from ..models.adapters import SavedAdapter
 from ..models.finding import find_spec
 from ..models.spec import Spec
 from ..models.task_model import TaskModel, new_task_model, open_task_model
@@ -28,7 +29,9 @@ def starting_model(
     new = [label for label in labels if label_key(label) not in known]
     trained = old if old and old.kind == file.kind and (len(new) < len(labels) or not labels) else None
     if trained and 2 * len(new) <= len(labels):  # the same task, of which a file need not show every label
-        labels = [*trained.labels, *new]
+        in_file, labels = {*map(label_key, labels)}, [*trained.labels, *new]
+        if absent := [label for label in labels if label_key(label) not in in_file]:
+            warn(f"The model keeps labels that the file lacks, but may unlearn them: {listed(absent)}.")
     if len(labels) == 1 and not kind.allows_no_label:
         raise UserError(f"Every row has the label {labels[0]}, so there is nothing to learn. Check data.label.")
     spec = Spec(
@@ -39,12 +42,17 @@ def starting_model(
         window=settings.window.length or 0,
         overlap=settings.window.overlap,
         whole_markers=old.whole_markers if old else True,
+        may_abstain=bool(trained and trained.may_abstain),
         splits_words=bool(trained and trained.splits_words),
         columns=dict(file.columns),
         method=settings.method,
     )
     if not (old and old.backbone):
         model = new_task_model(name, spec, device)
+    elif old.inferred and SavedAdapter(name).changes_the_backbone:
+        raise UserError(
+            f"{name} also changes its backbone's weights. Merge it with `bertforge export`, and start from that."
+        )
     elif trained and _asks_for(settings.method, old.method):
         kept = {"backbone": old.backbone, "method": old.method, "window": spec.window or old.window}
         model = open_task_model(name, device, backbone, spec=spec.model_copy(update=kept))

@@ -38,15 +38,16 @@ from .labels import (
 PROBLEM_TYPE = "multi_label_classification"
 OWN_THRESHOLD_ROWS = 20  # a label with fewer dev rows shares the common threshold, as its own would fit noise
 _THRESHOLDS = np.array(sorted(np.arange(2, 39) / 40, key=lambda threshold: abs(threshold - 0.5)))  # a tie goes to 0.5
-_SEPARATOR = re.compile(r"[,;|，、；\n]")
-_SPACED_NUMBERS = re.compile(r"\d+( \d\d?)+")
+_SEPARATOR = re.compile(r"[;|，、；\n]|(?<!\d),|,(?!\d{3}(?!\d))")  # but not the comma of $1,000
+_ONLY_NUMBERS = re.compile(r"\d+(,\d+| \d\d?)+")
 _TWO_NUMBERS = re.compile(r"(0|[1-9]\d{0,2}),(0|[1-9]\d{0,2})")
 
 
 def _parts(cell: Any) -> list[str]:
     if not isinstance(cell, list):
         text = "" if is_empty(cell) else str(cell).strip()
-        cell = text.split() if _SPACED_NUMBERS.fullmatch(text) else _SEPARATOR.split(text)
+        text = text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text
+        cell = re.split("[, ]", text) if _ONLY_NUMBERS.fullmatch(text) else _SEPARATOR.split(text)
     return [as_label(part) for part in cell if not is_empty(part)]
 
 
@@ -59,7 +60,9 @@ def _recognises(table: Table) -> bool:
     if not compound or folded(table.label) in get_kind("regression").fallback_columns:
         return False
     if all(as_number(cell) is not None for cell in compound):
-        if not all(cell.isdecimal() or _TWO_NUMBERS.fullmatch(cell) for cell in cells):
+        widths = {len(part) if part.isdecimal() else 0 for parts in cells.values() for part in parts}
+        are_codes = len(widths) == 1 and widths != {0}  # such as 1001 and 1002
+        if not (are_codes or all(cell.isdecimal() or _TWO_NUMBERS.fullmatch(cell) for cell in cells)):
             return False
         raise _ambiguous(table, compound, "one number with a decimal comma", "regression")
     cells_with = Counter(chain.from_iterable(cells.values()))
@@ -67,8 +70,10 @@ def _recognises(table: Table) -> bool:
     if not any(map(any, recurring)):
         return False
     # A class such as "Yes, definitely" has a space after its comma, and one such as "billing|refund" is never alone.
-    is_prose = any(re.search(r"[,;] ", cell) for cell in compound) and 2 * sum(map(all, recurring)) < len(compound)
-    if is_prose or len({*map(len, cells.values())}) == 1:
+    alone = {part for parts in cells.values() if len(parts) == 1 for part in parts}
+    is_prose = any(re.search(r"[,;] |，", cell) and cell[0] not in "[{" for cell in compound)
+    is_doubtful = is_prose or not any(cells[cell] & alone for cell in compound)
+    if (is_doubtful and 2 * sum(map(all, recurring)) < len(compound)) or len({*map(len, cells.values())}) == 1:
         raise _ambiguous(table, compound, "the name of one class", "classification")
     return True
 
@@ -87,8 +92,10 @@ def _read_example(row: Record, columns: Columns) -> Example:
 
 def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
     given = [example.labels or () for example in examples]
-    if len({*map(len, given)}) == 1 and {*chain(*given)} == {"0", "1"} and len(given[0]) > 1:  # multi-hot vectors
-        given = [tuple(str(index) for index, flag in enumerate(flags) if flag == "1") for flags in given]
+    if (
+        len({*map(len, given)}) == 1 and {*chain(*given)} in ({"0", "1"}, {"False", "True"}) and len(given[0]) > 1
+    ):  # multi-hot vectors
+        given = [tuple(str(index) for index, flag in enumerate(flags) if flag in ("1", "True")) for flags in given]
     if not any(given):
         raise UserError(f"In {table.name}, the column {table.label} is empty. Name another with data.label=NAME.")
     spelling = merged_spellings(chain(*given))
@@ -173,7 +180,6 @@ def _correct(example: Example, labels: Any, spec: Spec) -> Example:
 
 
 KIND = Kind(
-    fallback_columns=("categories", "topics", "emotions", "intents"),
     recognises=_recognises,
     allows_no_label=True,
     read_example=_read_example,

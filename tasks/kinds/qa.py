@@ -110,7 +110,8 @@ def _fit_spec(spec: Spec, examples: list[Example], targets: list[list[tuple[int,
     if cut := sum(bool(example.answers) and {*spans} == {_NO_ANSWER} for example, spans in pairs):
         warn(f"{cut:,} answers fit in no single window, and are not learnt. Raise window.length or window.overlap.")
     longest = max(last - first + 1 for first, last in chain.from_iterable(targets))
-    return {"longest_answer": max(LONGEST_ANSWER, longest), "may_abstain": any(not one.answers for one in examples)}
+    may_abstain = spec.may_abstain or any(not example.answers for example in examples)
+    return {"longest_answer": max(LONGEST_ANSWER, longest), "may_abstain": may_abstain}
 
 
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:

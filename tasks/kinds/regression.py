@@ -50,7 +50,7 @@ def _look_like_codes(table: Table, labels: list[Any]) -> bool:
     """Classes are often numbered like chapters: 1.1, 1.2, ..., 1.10, 2.1."""
     written = {str(label).strip() for label in labels}
     values = [number for label in written if (number := as_number(label)) is not None and not number.is_integer()]
-    are_few = len(written) <= min(_FEW_VALUES, len(labels) / 2) and len(values) == len(written) and min(values) > 1
+    are_few = len(written) <= min(_FEW_VALUES, len(labels) / 2) and min(values) > 1
     on_a_scale = all((4 * value).is_integer() for value in values)  # in halves or quarters
     has_subsections = any(re.fullmatch(r"\d+(\.\d+){2,}", label) for label in written)
     is_named_so = folded(table.label) in _CLASS_COLUMNS

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ...common.errors import UserError
 from .kind import Scored
 
 DEPTH = 10
@@ -34,6 +35,10 @@ def score_retrieval(queries: list[tuple[str, set[str]]], documents: list[str], v
             by_query[query] = (_GAINS[: len(hits)] @ hits / _GAINS[:possible].sum(), hits[0], any(hits))
         errors.append(float([*hits, True].index(True)) if possible else 0.0)
         details.append({"nearest": nearest[0] if nearest else ""})
-    means = np.mean(list(by_query.values()) or [(0.0, False, False)], axis=0)
+    if not by_query:
+        raise UserError(
+            "No text of the scored rows has another that matches it. Give a file with more, as --dev or --data."
+        )
+    means = np.mean(list(by_query.values()), axis=0)
     scores = dict(zip((f"ndcg@{DEPTH}", "recall@1", f"recall@{DEPTH}"), means.tolist(), strict=True))
     return Scored(scores, errors, counts={"queries": len(by_query), "documents": len(documents)}, details=details)

@@ -1,8 +1,7 @@
 """Read and write LoRA and prompt weights in peft's own format."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -27,13 +26,13 @@ class SavedAdapter:
 
         self.name = name
         with loading(name, "model"):
-            self.config: Any = peft.PeftConfig.from_pretrained(name)
+            self.config = cast(Any, peft.PeftConfig).from_pretrained(name)
             self.weights: dict[str, Tensor] = peft.load_peft_weights(name, "cpu")
         if self.config.peft_type not in _KNOWN_TYPES or getattr(self.config, "megatron_config", None):
             raise UserError(f"{name} is not a plain adapter of a type in {_KNOWN_TYPES}. Merge it with peft first.")
         self.config.inference_mode, self.config.base_model_name_or_path = False, None  # the backbone may have moved
         if self.config.is_prompt_learning:
-            self.config = replace(self.config, prompt_tuning_init="RANDOM")  # the saved vectors replace them
+            self.config.prompt_tuning_init = "RANDOM"  # the saved vectors replace them
 
     @property
     def method(self) -> MethodSettings:

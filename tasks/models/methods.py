@@ -84,7 +84,7 @@ def _peft_config(hf_model: PreTrainedModel, method: MethodSettings, task: str | 
         prompt_tuning_init="SAMPLE_VOCAB",
         modules_to_save=head,
         # peft cannot find these under DistilBERT's names for them.
-        token_dim=hf_model.config.hidden_size,
+        token_dim=cast(nn.Embedding, hf_model.get_input_embeddings()).embedding_dim,
         num_layers=hf_model.config.num_hidden_layers,
         num_attention_heads=hf_model.config.num_attention_heads,
     )

@@ -1,7 +1,7 @@
 """Build, open and save a `TaskModel`: a `transformers` encoder with a task head, and optionally PEFT weights."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -28,7 +28,7 @@ from .model_files import read_json
 from .positions import longest_input
 from .saving import save_model, takes_token_type_ids
 from .shortcuts import predict_with_onednn, skip_unread_tokens
-from .spec import ADAPTER_CONFIG, FORMAT_VERSION, OWN_WEIGHTS, SPEC, Backbone, Spec
+from .spec import ADAPTER_CONFIG, FORMAT_VERSION, MODULES, OWN_WEIGHTS, SPEC, Backbone, Spec
 
 if TYPE_CHECKING:
     from .pooling import Pooling
@@ -144,7 +144,7 @@ def open_task_model(
     hf_model, not_loaded = _load_hf_model(name, None, spec)
     if not_loaded:
         raise UserError(f"{name} lacks weights, such as {min(not_loaded)}. Copy it again, or fine-tune it.")
-    return _assemble(hf_model.to(device), name, spec, device)
+    return _assemble(hf_model.to(device), [name], spec, device)
 
 
 def _open_peft_model(name: str, device: torch.device, moved_to: str | None, share: bool, spec: Spec) -> TaskModel:
@@ -168,8 +168,7 @@ def _open_peft_model(name: str, device: torch.device, moved_to: str | None, shar
             module, _, attribute = key.rpartition(".")
             shared = _FROZEN.setdefault((fingerprint, str(device), key), weight)
             setattr(hf_model.base_model.get_submodule(module), attribute, shared)
-    has_tokenizer = read_json(name, "tokenizer_config.json") is not None
-    model = _assemble(hf_model, name if has_tokenizer else source, spec, device, adapter.config if adapter else None)
+    model = _assemble(hf_model, (name, source), spec, device, adapter.config if adapter else None)
     if adapter:
         adapter.load_into(model.net)
     else:
@@ -185,7 +184,7 @@ def new_task_model(name: str, spec: Spec, device: torch.device) -> TaskModel:
         raise UserError(f"{name} lacks weights of its encoder, such as {min(missing)}. Copy it again.")
     if spec.method.is_peft:
         spec = spec.model_copy(update={"backbone": _backbone(name, hf_model, _fingerprint(weights))})
-    return _assemble(hf_model, name, spec, device)
+    return _assemble(hf_model, [name], spec, device)
 
 
 def _backbone(name: str, hf_model: PreTrainedModel, fingerprint: str) -> Backbone:
@@ -224,9 +223,15 @@ def _load_hf_model(name: str, revision: str | None, spec: Spec) -> tuple[PreTrai
     return hf_model, not_loaded
 
 
-def _assemble(hf_model: PreTrainedModel, name: str, spec: Spec, device: torch.device, adapter: Any = None) -> TaskModel:
-    """Add the tokenizer and pooling of `name`, the method and the speed-ups. A `spec.window` of 0 gets its default."""
-    kind, tokenizer, pooling = get_kind(spec.kind), load_tokenizer(name), None
+def _assemble(
+    hf_model: PreTrainedModel, folders: Sequence[str], spec: Spec, device: torch.device, adapter: Any = None
+) -> TaskModel:
+    """Add the tokenizer, the pooling, the method and the speed-ups. A `spec.window` of 0 gets its default."""
+
+    def first_with(file: str) -> str:
+        return next((folder for folder in folders[:-1] if read_json(folder, file)), folders[-1])
+
+    kind, tokenizer, pooling = get_kind(spec.kind), load_tokenizer(first_with("tokenizer_config.json")), None
     positions = longest_input(hf_model, tokenizer)
     tokenizer.model_max_length = positions  # a pipeline truncates to this, and a bare vocab.txt does not state it
     longest = positions - (spec.method.prompt_tokens if spec.method.name == "prompt" else 0)
@@ -235,7 +240,7 @@ def _assemble(hf_model: PreTrainedModel, name: str, spec: Spec, device: torch.de
     if kind.embeds:
         from .pooling import Pooling  # sentence-transformers takes seconds to import
 
-        pooling = Pooling(name, hf_model.config.hidden_size).to(device).eval()
+        pooling = Pooling(first_with(MODULES), hf_model.config.hidden_size).to(device).eval()
         spec = pooling.completed(spec, longest)
     elif not kind.per_token:
         skip_unread_tokens(hf_model)

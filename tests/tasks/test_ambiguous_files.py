@@ -20,6 +20,8 @@ from bertforge.tasks.files.lists import parse_list
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.settings import FileSettings
 
+NO_CLUE_IN_TWO_LINES = (("tsv", "text"), ("csv", "text score"))
+
 
 def as_csv(rows):
     csv.writer(content := io.StringIO()).writerows(rows)
@@ -40,6 +42,8 @@ def with_labels(tmp_path, labels, column="label", **settings):
         (["3", "4,27", "0,15,3"], [("3",), ("27", "4"), ("0", "15", "3")]),
         (["['a']", "['a', 'b c']", "[]"], [("a",), ("a", "b c"), ()]),
         (["[3]", "[ 4 27]"], [("3",), ("27", "4")]),
+        (["[joy]", "[joy, fear]", "{joy,fear}"], [("joy",), ("fear", "joy"), ("fear", "joy")]),
+        (["[false, true]", "[true, true]"], [("1",), ("0", "1")]),
         (["[0, 1]", "[1, 1]"], [("1",), ("0", "1")]),
     ],
 )
@@ -49,8 +53,16 @@ def test_several_labels_in_a_cell(tmp_path, labels, expected):
 
 
 def test_a_column_for_each_label_and_a_table_without_a_header(tmp_path):
-    file = read(tmp_path, "a.csv", "id,text,rude,spam,source\n1,a,1,0,x\n2,b,1,1,y\n3,c,0,0,x\n")
+    file = read(tmp_path, "a.csv", "id,text,rude,spam\n1,a,1,0\n2,b,1,1\n3,c,0,0\n")
     assert [one.labels for one in file.examples] == [("rude",), ("rude", "spam"), ()]
+    assert read(tmp_path, "b.csv", "text,price,quality\na,1,0\n", task="multilabel").examples[0].labels == ("price",)
+    with pytest.raises(UserError, match="cannot tell the label"):
+        read(tmp_path, "c.csv", "text,mood,verified,is_reply\na,x,1,0\nb,y,0,1\n")
+    for content in ("text,rude,spam\na,1,0\nb,0,#N/A\n", "text,labels\na,['x']\nb,NaN\n"):
+        with pytest.raises(UserError, match="missing in 1 row: line 3"):
+            read(tmp_path, "d.csv", content)
+    mixed = read(tmp_path, "a.jsonl", '{"text": "a", "labels": [1, 2]}\n{"text": "b", "labels": 3}')
+    assert [one.labels for one in mixed.examples] == [("1", "2"), ("3",)]
     lines = "".join(f"Some text {n}\t{labels}\tid{n}\n" for n, labels in enumerate(["3", "4,27", "0,15,3"] * 2))
     assert read(tmp_path, "a.tsv", lines).examples[1] == Example("Some text 1", labels=("27", "4"))
 
@@ -62,6 +74,9 @@ def test_a_column_for_each_label_and_a_table_without_a_header(tmp_path):
         (["1.1", "1.2", "1.10", "2.1"], "classification or data.task=regression", ("classification", None)),
         (["1.1", "1.2", "2.1"], "classification or data.task=regression", ("regression", [1.1, 1.2, 2.1])),
         (["1.1", "1.2", "1.2.1"], "classification or data.task=regression", ("classification", None)),
+        (["1", "1.1", "1.2", "2"], "classification or data.task=regression", ("classification", None)),
+        (["1001", "1001,1002"], "multilabel or data.task=regression", ("classification", None)),
+        (["是，经常", "是，偶尔", "否"], "multilabel or data.task=classification", ("classification", None)),
         (["Yes", "Yes, mostly", "No"], "multilabel or data.task=classification", ("classification", None)),
         (["card|lost", "card|new"], "multilabel or data.task=classification", ("classification", None)),
     ],
@@ -81,6 +96,7 @@ def test_ambiguous_labels_are_asked_about(tmp_path, labels, choice, as_that_kind
         (["1.5", "2.5", "3"], "label", "regression"),
         (["0.1", "0.2", "0.7"], "label", "regression"),
         (["Food, drinks", "Home, garden", "Sports"], "label", "classification"),
+        (["under $1,000", "$1,000-$5,000", "over $5,000"], "label", "classification"),
         (["EMEA", "NA"], "label", "classification"),
         (["Mild", "None"], "label", "classification"),
         (["none", "some"], "label", "classification"),
@@ -114,12 +130,26 @@ def test_a_stray_quotation_mark_swallows_no_rows(tmp_path, suffix, columns, open
     separator, names = "," if suffix == "csv" else "\t", columns.split()
     lines = [separator.join(names), *(separator.join(str(row[name]) for name in names) for row in rows)]
     content = "\n".join([*lines[:20], "", *lines[20:]])
-    if (suffix, columns) == ("csv", "text") and closes:
+    has_no_clue = (suffix, columns) == ("csv", "text") or (closes == 1 and (suffix, columns) in NO_CLUE_IN_TWO_LINES)
+    if has_no_clue and closes:
         with pytest.raises(UserError, match=f"line {opens + 2}: a quotation mark opens a cell"):
-            read(tmp_path, "a.csv", content, labelled=False)
+            read(tmp_path, f"a.{suffix}", content, labelled=False)
         return
     for labelled in {False, "label" in names}:
         assert [one.text for one in read(tmp_path, f"a.{suffix}", content, labelled).examples] == texts
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.csv", "id,text"), ("a.tsv", "text")])
+def test_two_stray_pairs_of_quotation_marks(tmp_path, name, header):
+    texts = ['"' * (n in (2, 25)) + f"size {n}" + '"' * (n in (20, 48)) for n in range(50)]
+    lines = [f"{n},{text}" if "id" in header else text for n, text in enumerate(texts)]
+    assert [one.text for one in read(tmp_path, name, "\n".join([header, *lines]), labelled=False).examples] == texts
+
+
+@pytest.mark.parametrize("text", ["Hi Bob,\nmy order is 1234", "I paid 1,500\nnever again"])
+def test_the_only_quoted_cell_of_a_table_may_have_several_lines(tmp_path, text):
+    rows = [("text", "score"), *((f"plain {n}", n / 7) for n in range(20)), (text, 2.5)]
+    assert read(tmp_path, "a.csv", as_csv(rows)).examples[20:] == [Example(text, label=2.5)]
 
 
 @given(
@@ -145,6 +175,9 @@ def test_the_columns_of_a_pair_and_those_that_a_model_remembers(tmp_path):
     assert first("query,passage", Expected(pairs=None)) == first("Question,Document", Expected(pairs=None)) == pair
     assert first("query,passage", Expected(pairs=None), text="query") == pair
     assert first("query,reply", Expected(pairs=True)) == first("u,v", Expected(pairs=True), text="u") == pair
+    for header in ("query,text", "question,answer"):
+        assert first(header, Expected(pairs=None, matches_texts=True)) == pair
+    assert first("title,text", Expected(pairs=True)) == pair
     assert first("u,v", Expected({"text": "u", "pair": "v"}, True)) == pair
     assert first("query,passage", Expected(pairs=False), text="query") == Example("first")
     assert first("text,Body", Expected({"text": "body"})) == Example("second")
@@ -172,6 +205,10 @@ def test_conllu(tmp_path, name):
 
 def test_conll_with_columns_after_the_tags_and_with_korean_characters(tmp_path):
     assert read(tmp_path, "a.conll", "1\tin\tO\t-\tx\n2\tRome\tB-LOC\t-\tx\n").examples[0].tags == ("O", "B-LOC")
+    nested = "1 Bayern B-ORG B-LOC\n2 München I-ORG O\n3 Rom B-LOC O\n"
+    assert read(tmp_path, "c.conll", nested).examples[0].tags == ("B-ORG", "I-ORG", "B-LOC")
+    assert read(tmp_path, "c.conll", nested, label="4").examples[0].tags == ("B-LOC", "O", "O")
+    assert read(tmp_path, "d.conll", "A B-NP DT\ncat I-NP NN\n").examples[0].tags == ("DT", "NN")
     assert read(tmp_path, "b.conll", "서\tB-LOC\n울\tI-LOC\n에\tO\n \tO\n가\tO\n").examples[0].text == "서울에 가"
 
 

@@ -48,6 +48,12 @@ def test_the_dev_split_is_stratified_and_leaves_each_class_rows():
         assert [counts[label] for label in "abc"] == [round(fraction * sizes[label]) for label in "abc"]
 
 
+def test_an_embedders_dev_set_has_two_rows_of_a_small_class_or_none():
+    examples = [Example(f"{label} {n}", label=str(label)) for label in range(30) for n in range(5)]
+    counts = Counter(one.label for one in split_off_dev(examples, get_kind("embedding"), 0.1)[1])
+    assert list(counts.values()).count(2) >= 5
+
+
 def test_a_rare_class_is_learnt_and_one_that_is_not_is_named(tmp_path, cli, encoder):
     rows = task_rows("classification", 300) + rows_of("7 7 7", "rare", 3)
     output = tune(cli, encoder, write_rows(tmp_path / "a.jsonl", rows), tmp_path / "model", "train.epochs=5")

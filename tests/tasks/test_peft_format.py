@@ -6,8 +6,11 @@ import peft
 import pytest
 import torch
 import transformers
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from task_support import json_lines, save_encoder, task_rows, tune, write_rows
 
+from bertforge import api
 from bertforge.common.errors import UserError
 from bertforge.tasks.models.task_model import open_task_model
 
@@ -30,7 +33,7 @@ def assert_same_logits(folder, theirs, tokenizer, **options):
 
 
 @pytest.mark.parametrize("method", ["lora", "prompt"])
-@pytest.mark.parametrize("name", ["BertForMaskedLM", "ModernBertModel", "DistilBertModel"])
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "ModernBertModel", "DistilBertModel", "ElectraModel"])
 def test_peft_opens_what_is_trained_here(tmp_path, cli, tokenizer, name, method):
     encoder = save_encoder(tmp_path / "encoder", tokenizer, name, **{"hidden_dim": 48} if "Distil" in name else {})
     for task in ("pairs", "regression", "tagging", "qa") if name.startswith("Bert") else ["pairs"]:
@@ -79,3 +82,12 @@ def test_an_adapter_whose_pooler_was_random_and_is_lost_is_refused(tmp_path, tok
     peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS")).save_pretrained(tmp_path / "adapter")
     with pytest.raises(UserError, match=r"has bert\.pooler"):
         open_task_model(str(tmp_path / "adapter"), CPU)
+
+
+def test_an_embedding_adapter_keeps_the_pooling_of_its_backbone(tmp_path, encoder, tokenizer):
+    base = SentenceTransformer(modules=[modules.Transformer(str(encoder)), modules.Pooling(32, "cls")])
+    base.save(str(tmp_path / "base"), create_model_card=False)
+    model = transformers.AutoModel.from_pretrained(tmp_path / "base")
+    peft.get_peft_model(model, peft.LoraConfig(task_type="FEATURE_EXTRACTION")).save_pretrained(tmp_path / "adapter")
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    assert api.load(tmp_path / "adapter").embed(["a list"]) == pytest.approx(base.encode(["a list"]), abs=1e-5)
