@@ -1,6 +1,7 @@
 """Read CSV and TSV files as spreadsheets and scripts write them."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
@@ -102,7 +103,11 @@ def find_header(top: Sequence[tuple[int, str | Fault]], request: Request, separa
 def _without_header(path: FilePath, lines: dict[int, str], request: Request, separators: Sequence[str]) -> Header:
     """Name the columns of a headerless table by number, or by their usual names if the file is CoLA."""
     likeliest = max(separators, key=lambda one: sum(len(_cells(line, one)) > 1 for line in lines.values()))
-    separator = "\t" if format_suffix(path) == ".tsv" else likeliest
+    widths = Counter(len(_cells(line, likeliest)) for line in lines.values())
+    is_regular = (
+        len(widths) == 1 and widths.total() >= HEADER_WITHIN_LINES and not any("\t" in one for one in lines.values())
+    )
+    separator = "\t" if format_suffix(path) == ".tsv" and not is_regular else likeliest
     rows = [_cells(line, separator) for line in lines.values()] or [[]]
     if request.only_column or not lines:
         raise UserError(

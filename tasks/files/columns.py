@@ -191,9 +191,10 @@ class _Finder:
     def guess_without_header(self, label: str | None) -> tuple[str | None, str | None]:
         """Tell text from label: labels repeat, including the one on the first line. A column of ids is neither."""
         columns = {name: [row.fields[name] for row in self._rows] for name in self.names}
+        columns = {name: cells for name, cells in columns.items() if not all(map(is_empty, cells))}
         labels = [label] if label else [n for n, cells in columns.items() if cells[0] in cells[1:] and self.repeats(n)]
         texts = [name for name in columns if name not in labels]
-        if len(columns) > 2:
+        if len(self.names) > 2:
             texts = [name for name in texts if not all(re.fullmatch(r"[!-~]*", str(cell)) for cell in columns[name])]
         return (texts[0], labels[0]) if len(texts) == len(labels) == 1 else (None, label)
 

@@ -4,13 +4,14 @@ import ast
 import re
 from typing import Any
 
+from ...common.errors import UserError
 from ...data.readers.records import Record
-from .cells import is_empty, is_placeholder
+from .cells import as_number, is_empty, is_placeholder
 
 _BRACKETED = re.compile(r"""\s*(\[\s*((['"{\d-]|(?i:true|false)\b).*)?\]|\{['"].*\}|\(['"].*\))\s*""", re.DOTALL)
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|,\s*dtype=[^)]*|array(?=\()|[\w.+-]+|\S""")
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False"}
-_YES, _NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no"}
+_FLAGS = {**dict.fromkeys((1, "true", "yes", "x", "是"), True), **dict.fromkeys((0, "false", "no", "否"), False)}
 
 
 def with_lists(rows: list[Record], column: str, of_words: bool = False) -> list[Record]:
@@ -50,20 +51,27 @@ def parse_list(cell: str) -> Any:
 
 
 def indicator_columns(rows: list[Record], names: list[str]) -> list[str]:
-    """Return those of the columns that only say yes or no."""
+    """Return those of the columns that say yes or no, apart from a few faulty cells."""
 
     def says_yes_or_no(name: str) -> bool:
-        cells = (row.fields.get(name) for row in rows)
-        values = {str(cell).strip().lower() for cell in cells if not (is_empty(cell) or is_placeholder(cell))}
-        return bool(values) and values <= _YES | _NO
+        cells = [cell for row in rows if not (is_empty(cell := row.fields.get(name)) or is_placeholder(cell))]
+        return sum(_as_flag(cell) is not None for cell in cells) > 0.9 * len(cells)
 
     return list(filter(says_yes_or_no, names))
 
 
-def with_indicated_labels(rows: list[Record], indicators: list[str], column: str) -> list[Record]:
+def with_indicated_labels(name: str, rows: list[Record], indicators: list[str], column: str) -> list[Record]:
     def labels(row: Record) -> object:
-        cells = {name: str(row.fields.get(name) or "").strip() for name in indicators}
-        placeholder = next(filter(is_placeholder, cells.values()), None)  # it makes the row's labels missing
-        return placeholder or [name for name, cell in cells.items() if cell.lower() in _YES]
+        cells = {label: cell for label in indicators if not is_empty(cell := row.fields.get(label))}
+        for label, cell in cells.items():
+            if is_placeholder(cell):  # the row's labels are then missing
+                return cell
+            if _as_flag(cell) is None:
+                raise UserError(f"{name}, {row.location}: its {label}, {str(cell)[:40]!r}, is neither 0 nor 1. Fix it.")
+        return [label for label, cell in cells.items() if _as_flag(cell)]
 
     return [row._replace(fields=row.fields | {column: labels(row)}) for row in rows]
+
+
+def _as_flag(cell: object) -> bool | None:
+    return _FLAGS.get(str(cell).strip().lower() if (number := as_number(cell)) is None else number)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from ...common.console import warn
+from ...common.console import listed, warn
 from ...common.errors import UserError
 from ...data.readers.records import Record, Request
 from ...data.readers.remote import without_secrets
@@ -40,8 +40,8 @@ def read_task(
     if kind and empty and any(folded(str(cell)) in TOTALS for cell in empty[-1].fields.values()):
         raise UserError(f"{name}, {empty[-1].location}: a row of totals is not an example. Remove it.")
     roles = {role: column for role, column in columns._asdict().items() if column}
-    listed = ", ".join(f"{role}: {column}" for role, column in roles.items())
-    warn(f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].location} ({listed}).")
+    chosen = ", ".join(f"{role}: {column}" for role, column in roles.items())
+    warn(f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].location} ({chosen}).")
     if empty:
         warn(f"{len(empty):,} rows have no text, such as {empty[0].location}, and are kept.")
     examples = get_kind(kind).check_examples(table, examples) if kind else examples
@@ -65,7 +65,7 @@ def _table(name: str, rows: list[Record], settings: FileSettings, labelled: bool
         raise UserError(f"{name} has no rows.")
     if labelled and (indicators := _indicators(name, rows, settings, expected)):
         settings = settings.model_copy(update={"label": " + ".join(indicators)})
-        rows = with_indicated_labels(rows, indicators, str(settings.label))
+        rows = with_indicated_labels(name, rows, indicators, str(settings.label))
     columns = find_columns(name, rows, settings, labelled, expected)
     rows = with_lists(rows, columns.text, of_words=True)
     return Table(name, with_lists(rows, columns.label) if columns.label else rows, columns)
@@ -84,7 +84,12 @@ def _indicators(name: str, rows: list[Record], settings: FileSettings, expected:
     texts = find_columns(name, rows, settings, False, expected)
     others = [column for column in rows[0].fields if column not in texts and not is_id(column)]
     indicators = indicator_columns(rows, others)
-    return indicators if len(indicators) > 1 and (settings.task or indicators == others) else []
+    if len(indicators) > 1 and indicators != others and not settings.task:
+        raise UserError(
+            f"In {name}, cannot tell the label among the columns {listed(others)}. Name it with data.label=NAME, or "
+            f"give data.task=multilabel if each of {listed(indicators)} is a label."
+        )
+    return indicators if len(indicators) > 1 else []
 
 
 def _kind_and_labelled_rows(table: Table, settings: FileSettings) -> tuple[str, Table]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...common.errors import UserError
 from ...data.readers.records import Record
 from ..examples import Example, Prediction
-from ..files.cells import as_label, as_number, as_text, read_inputs
+from ..files.cells import as_label, as_number, as_text, is_empty, read_inputs
 from ..files.columns import Columns, Table
 from ..models.model_files import read_json
 from ..models.spec import MODULES, Spec
@@ -37,6 +37,9 @@ class Target(NamedTuple):
 def _read_example(row: Record, columns: Columns) -> Example:
     if any(isinstance(row.fields.get(column), list) for column in (columns.pair, columns.negative)):
         raise ValueError("it has a list of texts, and needs a row for each of them")
+    texts = filter(None, (columns.text, columns.pair, columns.negative))
+    if not columns.label and (empty := [column for column in texts if is_empty(row.fields[column])]):
+        raise ValueError(f"its {empty[0]} is empty")
     example = read_inputs(row, columns)
     if columns.negative:
         if not columns.pair or columns.label:

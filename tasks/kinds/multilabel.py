@@ -87,7 +87,10 @@ def _ambiguous(table: Table, cells: list[str], reading: str, kind: str) -> UserE
 
 
 def _read_example(row: Record, columns: Columns) -> Example:
-    return replace(read_inputs(row, columns), labels=tuple(_parts(row.fields[columns.label])))
+    example = replace(read_inputs(row, columns), labels=tuple(_parts(row.fields[columns.label])))
+    if not example.labels and not (example.text + (example.pair or "")).strip(" `"):  # such as a Markdown fence
+        raise ValueError("it has neither a text nor a label")
+    return example
 
 
 def _check_examples(table: Table, examples: list[Example]) -> list[Example]:

@@ -43,7 +43,7 @@ def _recognises(table: Table) -> bool:
     labels = table.labels()
     if labels and isinstance(labels[0], list):
         cells = [(row.fields.get(table.columns.text), row.fields.get(table.label)) for row in table.rows]
-        lists = [(text, tags) for text, tags in cells if isinstance(tags, list)]
+        lists = [(text, tags) for text, tags in cells if isinstance(tags, list) and (tags or isinstance(text, list))]
         fitting = sum(isinstance(text, list) or len(str(text).split()) == len(tags) for text, tags in lists)
         return 2 * fitting > len(cells) or (marks_entities(tags := {*map(str, labels[0])}) and OUTSIDE in tags)
     return all(marks_entities(str(label).split()) for label in labels) and any(str(one).split()[1:] for one in labels)

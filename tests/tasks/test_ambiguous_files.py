@@ -56,15 +56,16 @@ def test_a_column_for_each_label_and_a_table_without_a_header(tmp_path):
     file = read(tmp_path, "a.csv", "id,text,rude,spam\n1,a,1,0\n2,b,1,1\n3,c,0,0\n")
     assert [one.labels for one in file.examples] == [("rude",), ("rude", "spam"), ()]
     assert read(tmp_path, "b.csv", "text,price,quality\na,1,0\n", task="multilabel").examples[0].labels == ("price",)
-    with pytest.raises(UserError, match="cannot tell the label"):
+    with pytest.raises(UserError, match=r"cannot tell the label.*data.task=multilabel"):
         read(tmp_path, "c.csv", "text,mood,verified,is_reply\na,x,1,0\nb,y,0,1\n")
     for content in ("text,rude,spam\na,1,0\nb,0,#N/A\n", "text,labels\na,['x']\nb,NaN\n"):
         with pytest.raises(UserError, match="missing in 1 row: line 3"):
             read(tmp_path, "d.csv", content)
     mixed = read(tmp_path, "a.jsonl", '{"text": "a", "labels": [1, 2]}\n{"text": "b", "labels": 3}')
     assert [one.labels for one in mixed.examples] == [("1", "2"), ("3",)]
-    lines = "".join(f"Some text {n}\t{labels}\tid{n}\n" for n, labels in enumerate(["3", "4,27", "0,15,3"] * 2))
+    lines = "".join(f"Some text {n}\t{labels}\tid{n}\n" for n, labels in enumerate(["3", "4,27", "0,15,3"] * 8))
     assert read(tmp_path, "a.tsv", lines).examples[1] == Example("Some text 1", labels=("27", "4"))
+    assert read(tmp_path, "b.tsv", lines.replace("\t", ";")).examples[1] == Example("Some text 1", labels=("27", "4"))
 
 
 @pytest.mark.parametrize(
@@ -244,3 +245,17 @@ def test_a_data_set_is_evaluated_on_its_labelled_test_or_validation_split(tmp_pa
     assert split_among(train=0, validation=0, test=-1) == split_among(train=0, validation=1) == "validation"
     with pytest.raises(UserError, match="--split"):
         split_among(train=0)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('text,labels\na,"x,y"\nb,x\n```\n', "line 4: it has neither"),
+        ("anchor,positive\nfirst,second\nthird,\n", "line 3: its positive is empty"),
+        ("text,rude,spam\n" + "a,1,0\n" * 20 + "b,1?,0\n", "line 22: its rude, '1.', is neither 0 nor 1"),
+    ],
+    ids=["fence", "no positive", "no flag"],
+)
+def test_a_row_that_is_no_example_is_named(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, "a.csv", content)
