@@ -1,5 +1,6 @@
 """Give every class its chance: a stratified dev split, more rows for rare classes, and a check of the result."""
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from ..examples import Example
 from ..kinds.kind import Kind, Scored
 
 ENOUGH_ROWS = 100  # a class with that many rows is learnt without help
-CHECKED_ROWS = 10
+FEW_ROWS = 30
 
 
 def split_off_dev(examples: list[Example], kind: Kind, fraction: float) -> tuple[list[Example], list[Example]]:
@@ -51,6 +52,16 @@ def with_rare_classes_repeated(examples: list[Example], kind: Kind) -> list[Exam
     return [one for one in examples for _ in range(max((times.get(name, 1) for name in kind.classes(one)), default=1))]
 
 
+def few_of_each_class(examples: list[Example], kind: Kind) -> list[Example]:
+    counts, chosen = Counter[str](), []
+    for example in random.Random(0).sample(examples, len(examples)):
+        names = list(kind.classes(example)) or [""]
+        if min(counts[name] for name in names) < FEW_ROWS:
+            counts.update(names)
+            chosen.append(example)
+    return chosen
+
+
 def never_predicted(
     on_dev: Scored, training: list[Example], kind: Kind, score: Callable[[list[Example]], Scored]
 ) -> list[str]:
@@ -60,5 +71,5 @@ def never_predicted(
         for name in kind.classes(example):
             if not on_dev.classes.get(name, {}).get("support"):
                 untried[name].append(example)
-    rows = [example for examples in untried.values() for example in examples[:CHECKED_ROWS]]
+    rows = [example for examples in untried.values() for example in examples[:FEW_ROWS]]
     return sorted({*on_dev.never_right(), *(untried.keys() & score(rows).never_right() if rows else ())})

@@ -32,7 +32,8 @@ from ..report import REPORT, SCORES, write_report
 from ..scores import score, unknown_labels
 from ..settings import FinetuneSettings
 from .augment import Perturber
-from .classes import never_predicted, split_off_dev, with_rare_classes_repeated
+from .classes import few_of_each_class, never_predicted, split_off_dev, with_rare_classes_repeated
+from .new_labels import fit_new_rows
 from .start import starting_model
 from .trainer import Feature, Training, train
 
@@ -96,10 +97,10 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     settings, out, augment = job.settings, job.out, job.settings.augment
     examples, dev = _split(job)
     set_seed(settings.run.seed)
-    model, head_is_trained = starting_model(job.model, job.backbone, job.train, settings, best_device())
+    model, new_labels = starting_model(job.model, job.backbone, job.train, settings, best_device())
     kind, predictor = model.kind, Predictor(model)
     original, dev = kind.match_labels(examples, model.spec), kind.match_labels(dev, model.spec)
-    model.rescale(kind.target_scale(original), keep_outputs=head_is_trained)
+    model.rescale(kind.target_scale(original), keep_outputs=new_labels is not None)
     _check_lost_text(predictor.windows.lost_text(original), settings.data.max_lost)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
@@ -108,8 +109,11 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         examples = examples + Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
     examples = kind.for_training(examples, settings.run.seed)
     perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
+    if new_labels:
+        few = _features(predictor, few_of_each_class(examples, kind))
+        fit_new_rows(predictor, few, list(map(model.spec.labels.index, new_labels)))
     features = _features(predictor, examples)
-    if kind.initial_bias and not head_is_trained:
+    if kind.initial_bias and new_labels is None:
         model.output_layers()[-1].bias.data.copy_(torch.tensor(kind.initial_bias(model.spec)))
 
     def scored(examples: list[Example]) -> Scored:

@@ -16,8 +16,8 @@ from ..settings import FinetuneSettings, MethodSettings
 
 def starting_model(
     name: str, backbone: str | None, file: TaskFile, settings: FinetuneSettings, device: torch.device
-) -> tuple[TaskModel, bool]:
-    """Return the model, and whether its head has been trained for this task."""
+) -> tuple[TaskModel, list[str] | None]:
+    """Return the model, and the labels that are new to its head, or None if the whole head is new to this task."""
     assert file.kind is not None
     kind, old = get_kind(file.kind), find_spec(name, backbone)
     labels = kind.labels(file)
@@ -66,7 +66,7 @@ def starting_model(
         model.relabel(labels)
     if model.pooling:
         model.pooling.normalize()
-    return model, trained is not None
+    return model, new if trained else None
 
 
 def _asks_for(asked: MethodSettings, saved: MethodSettings) -> bool:

@@ -73,11 +73,25 @@ def test_known_labels_keep_what_they_have_learnt(tmp_path, cli, encoder, method)
     more = write_rows(tmp_path / "more.jsonl", task_rows("classification", 60) + rows_of("7 7 7", "a new one", 20))
     tune(cli, tmp_path / "old", more, tmp_path / "still", f"{method} optimizer.lr=1e-9 optimizer.head_lr=1e-9")
     before, after = (json_lines(cli("predict", tmp_path / name, old)[1]) for name in ("old", "still"))
-    assert [one["label"] for one in before] == [one["label"] for one in after]
+    assert sum(one["label"] == other["label"] for one, other in zip(before, after, strict=True)) > 0.9 * len(before)
+    heads = (
+        open_task_model(str(tmp_path / name), torch.device("cpu")).output_layers()[-1] for name in ("old", "still")
+    )
+    torch.testing.assert_close(*(head.weight[:3] for head in heads))
     assert json.loads((tmp_path / "still/task.json").read_text())["labels"] == [*sorted(COLOURS), "a new one"]
     if method.endswith("full"):  # on a random backbone, LoRA is too slow to learn a word that it has never seen
         tune(cli, tmp_path / "old", more, tmp_path / "new", "train.epochs=8")
         assert min(scores_of(cli, tmp_path / "new", file)["accuracy"] for file in (old, more)) > 0.9
+
+
+@pytest.mark.parametrize("task", ["classification", "tagging", "multilabel"])
+def test_a_new_label_is_predicted_before_any_training(tmp_path, cli, encoder, task):
+    rows = multilabel_rows() if task == "multilabel" else task_rows(task)
+    old = [row for row in rows if "grey" not in str(row)]
+    tune(cli, encoder, write_rows(tmp_path / "old.jsonl", old), tmp_path / "old", "train.epochs=4")
+    still = "optimizer.lr=1e-9 optimizer.head_lr=1e-9 train.epochs=1"
+    tune(cli, tmp_path / "old", write_rows(tmp_path / "all.jsonl", rows), tmp_path / "new", still)
+    assert "=plain" not in json.loads((tmp_path / "new/report/scores.json").read_text()).get("never_predicted", [])
 
 
 def test_a_model_remembers_its_columns_and_is_scored_on_a_data_sets_test_split(tmp_path, cli, encoder):
