@@ -165,7 +165,7 @@ class Model:
     @cached_property
     def _predictor(self) -> "Predictor":
         from ..common.devices import best_device
-        from ..tasks.models.task_model import open_task_model
+        from ..tasks.models.opening import open_task_model
         from ..tasks.predictor import Predictor
 
         if not self.has_task_head:

@@ -100,9 +100,10 @@ def export(
         from ..tasks.export import export_task_model
 
         export_task_model(name, backbone, out, onnx)
-        print(f"Wrote {out}, with any LoRA weights merged in.")
+        print(f"Wrote {out}. If the model had LoRA weights, they are merged in.")
     else:
         export_encoder(name, out)
+        print(f"Wrote {out}.")
     if onnx:
         print(f"In onnxruntime, {out / 'model.onnx'} gives the same outputs, at several lengths and batch sizes.")
     return out

@@ -11,7 +11,7 @@ import torch
 from bertforge.serve.drift import MIN_OUTPUTS, measure_drift
 from bertforge.tasks.calibration import drift_value
 from bertforge.tasks.files.loading import read_task
-from bertforge.tasks.models.task_model import open_task_model
+from bertforge.tasks.models.opening import open_task_model
 from bertforge.tasks.predictor import Predictor
 from bertforge.tasks.settings import FileSettings
 

@@ -12,7 +12,7 @@ import torch
 from ..common.errors import UserError
 from ..tasks.examples import Example
 from ..tasks.models.finding import backbone_of
-from ..tasks.models.task_model import open_task_model
+from ..tasks.models.opening import open_task_model
 from ..tasks.predictor import Predictor
 from .drift import DriftMonitor
 from .settings import TASK_NAME

@@ -18,7 +18,7 @@ from .examples import Example
 from .files.columns import Expected
 from .files.loading import stream_texts
 from .models.finding import find_spec, inferred_spec
-from .models.task_model import open_task_model
+from .models.opening import open_task_model
 from .predictor import CHUNK, Predictor
 from .settings import FileSettings
 

@@ -9,7 +9,7 @@ from ..common.card import hub_id, stated_metadata
 from ..common.errors import UserError
 from ..common.files import new_directory
 from .models.model_card import write_model_card
-from .models.task_model import open_task_model
+from .models.opening import open_task_model
 from .report import REPORT, SCORES
 
 

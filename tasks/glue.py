@@ -14,7 +14,7 @@ from ..data.settings import HUB_PREFIX
 from .files.loading import read_task
 from .finetune.job import Job, finetune
 from .kinds.kind import Scored
-from .models.task_model import open_task_model
+from .models.opening import open_task_model
 from .predictor import Predictor
 from .scores import score
 from .settings import FileSettings, FinetuneSettings

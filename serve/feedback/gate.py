@@ -12,7 +12,7 @@ from ...common.files import replace_text
 from ...common.hashing import key
 from ...tasks.examples import Example
 from ...tasks.kinds.kind import Scored
-from ...tasks.models.task_model import open_task_model
+from ...tasks.models.opening import open_task_model
 from ...tasks.predictor import Predictor
 from ...tasks.scores import score
 from ..store import Store

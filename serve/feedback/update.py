@@ -11,8 +11,8 @@ from ...common.hashing import key
 from ...common.settings import Overrides, load_sections, parse_overrides
 from ...tasks.apply import read_for_model
 from ...tasks.finetune.job import Job, finetune
+from ...tasks.models.opening import open_task_model
 from ...tasks.models.spec import Spec
-from ...tasks.models.task_model import open_task_model
 from ...tasks.predictor import Predictor
 from ...tasks.settings import FinetuneSettings
 from ..store import Release, Store

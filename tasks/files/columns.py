@@ -82,57 +82,49 @@ def name_matcher(settings: FileSettings, expected: Expected) -> Callable[[str], 
     return lambda cell: len(cell) < 100 and not cell.endswith(("?", "!", ".")) and folded(cell) in known
 
 
-def _label_ranks(has_pair: bool) -> list[Sequence[str]]:
+def _label_ranks(has_pair: bool, with_spans: bool = True) -> list[Sequence[str]]:
     """Return groups of usual names for the label column, likeliest first. With two texts, span labels come early."""
-    kinds = list(map(get_kind, KIND_NAMES))
+    kinds = [kind for kind in map(get_kind, KIND_NAMES) if with_spans or not kind.per_token]
     spans = [name for kind in kinds if has_pair and kind.per_token for name in kind.label_columns]
     fallbacks = [name for kind in kinds for name in kind.fallback_columns]
     return [_LABELS, spans, [name for kind in kinds for name in kind.label_columns], fallbacks]
 
 
 def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled: bool, expected: Expected) -> Columns:
-    """Settings come first, then the columns that the model was trained on, then usual names."""
-    finder = _Finder(name, rows, settings)
+    """Settings come first, then the columns that the model was trained on, then usual names, then what is left."""
+    finder, embeds = _Finder(name, rows, settings), bool(settings.task and get_kind(settings.task).embeds)
     text, pair, label = finder.given("text"), finder.given("pair"), finder.given("label") if labelled else None
     if finder.numbered and not text:
         text, label = finder.guess_without_header(label)
+
     remembered = {role: finder.one(column) for role, column in expected.columns.items()}
     if not text and not pair and remembered.get("text") and remembered.get("pair", True):
         text, pair = remembered["text"], remembered.get("pair")
     if labelled and not label and remembered.get("label") not in (text, pair):
         label = remembered.get("label")
-    as_embedder = bool(settings.task and get_kind(settings.task).embeds)
+
     if not pair and (not text or expected.pairs is not False):
-        names = (*_PAIRS, *_LOOSE_PAIRS) if expected.matches_texts or (as_embedder and labelled) else _PAIRS
+        names = (*_PAIRS, *_LOOSE_PAIRS) if expected.matches_texts or (embeds and labelled) else _PAIRS
         text, pair = finder.usual_pair(names, text, label) or (text, None)
-    free = [n for n in finder.names if n != label and not is_id(n) and folded(n) not in (*_LABELS, "score")]
-    if expected.pairs and not text and not pair and len(free) == 2 and not finder.numbered:
-        text, pair = free
-    text = text or finder.usual("text", _TEXTS, (pair, label))
-    for_embedder = as_embedder if settings.task else folded(pair or "") in _POSITIVES
-    negative = None
-    if labelled and for_embedder:
-        negative = finder.given("negative") or remembered.get("negative")
-        negative = negative or finder.usual("negative", [_NEGATIVES], (text, pair, label))
+    if expected.pairs and not text and not pair:
+        text, pair = finder.only_two_texts(label) or (None, None)
+    text, negative = text or finder.usual("text", _TEXTS, (pair, label)), None
+    embeds = labelled and (embeds or (not settings.task and folded(pair or "") in _POSITIVES))
+    if embeds:
+        named = finder.given("negative") or remembered.get("negative")
+        negative = named or finder.usual("negative", [_NEGATIVES], (text, pair, label))
     if labelled and not label:
-        ranks = _label_ranks(bool(pair))
-        ranks = [[one for one in rank if not one.startswith("answer")] for rank in ranks] if for_embedder else ranks
-        label = finder.usual("label", ranks, (text, pair))
+        label = finder.usual("label", _label_ranks(bool(pair), with_spans=not embeds), (text, pair))
 
     # If only one role and one column are left, they belong together.
-    rest = [n for n in finder.names if n not in (text, pair, label, negative) and not is_id(n)]
+    rest = [column for column in finder.names if column not in (text, pair, label, negative) and not is_id(column)]
     if not text:
-        if len(rest) != 1 or finder.numbered or (labelled and not label and not (for_embedder and pair)):
+        if len(rest) != 1 or finder.numbered or (labelled and not label and not (embeds and pair)):
             raise UserError(finder.unclear("text", finder.names))
         text = rest.pop()
-    needs_label = labelled and not label
-    if (
-        not pair
-        and len(rest) == 1
-        and (expected.pairs or (for_embedder and needs_label and not finder.repeats(rest[0])))
-    ):
+    if not pair and len(rest) == 1 and (expected.pairs or (embeds and not label and not finder.repeats(rest[0]))):
         pair = rest.pop()
-    if needs_label and not (for_embedder and pair):
+    if labelled and not label and not (embeds and pair):
         if len(rest) != 1:
             raise UnclearLabel(finder.unclear("label", finder.names))
         label = rest[0]
@@ -183,6 +175,12 @@ class _Finder:
             ):
                 return first[0], second[0]
         return None
+
+    def only_two_texts(self, label: str | None) -> tuple[str, str] | None:
+        free = [
+            name for name in self.names if name != label and not is_id(name) and folded(name) not in (*_LABELS, "score")
+        ]
+        return (free[0], free[1]) if len(free) == 2 and not self.numbered else None
 
     def repeats(self, name: str) -> bool:
         cells = [str(row.fields.get(name)) for row in self._rows]

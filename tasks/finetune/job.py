@@ -23,7 +23,7 @@ from ...data.tokenizer.lost_text import LostText
 from ..calibration import calibrate
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
-from ..kinds.kind import Scale, Scored
+from ..kinds.kind import Kind, Scale, Scored
 from ..models.model_card import write_model_card
 from ..models.spec import FORMAT_VERSION, PLAN, SPEC, weights_identity
 from ..models.task_model import TaskModel
@@ -31,6 +31,7 @@ from ..predictor import Predictor
 from ..report import REPORT, SCORES, write_report
 from ..scores import score, unknown_labels
 from ..settings import FinetuneSettings
+from ..windows import Windows
 from .augment import Perturber
 from .classes import few_of_each_class, never_predicted, split_off_dev, with_rare_classes_repeated
 from .new_labels import fit_new_rows
@@ -104,16 +105,13 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     _check_lost_text(predictor.windows.lost_text(original), settings.data.max_lost)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
-    examples = original if kind.embeds else with_rare_classes_repeated(original, kind)
-    if augment.share:
-        examples = examples + Perturber(augment, settings.run.seed + 1).copies(examples, augment.share)
-    examples = kind.for_training(examples, settings.run.seed)
+    examples = _as_trained(original, kind, settings)
     perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
+    features = _features(model, predictor.windows, examples)
     if new_labels:
-        few = _features(predictor, few_of_each_class(examples, kind))
+        few = _features(model, predictor.windows, few_of_each_class(examples, kind), fit_spec=False)
         fit_new_rows(predictor, few, list(map(model.spec.labels.index, new_labels)))
-    features = _features(predictor, examples)
-    if kind.initial_bias and new_labels is None:
+    elif new_labels is None and kind.initial_bias:
         model.output_layers()[-1].bias.data.copy_(torch.tensor(kind.initial_bias(model.spec)))
 
     def scored(examples: list[Example]) -> Scored:
@@ -144,6 +142,14 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         facts["never_predicted"] = unlearnt
     lock.require_held()
     _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
+
+
+def _as_trained(examples: list[Example], kind: Kind, settings: FinetuneSettings) -> list[Example]:
+    if not kind.embeds:
+        examples = with_rare_classes_repeated(examples, kind)
+    if share := settings.augment.share:
+        examples = examples + Perturber(settings.augment, settings.run.seed + 1).copies(examples, share)
+    return kind.for_training(examples, settings.run.seed)
 
 
 def _check_lost_text(lost: LostText, max_lost: float) -> None:
@@ -188,18 +194,19 @@ def _split(job: Job) -> tuple[list[Example], list[Example]]:
     return job.train.examples, job.dev.examples
 
 
-def _features(predictor: Predictor, examples: list[Example]) -> list[Feature]:
+def _features(model: TaskModel, windows: Windows, examples: list[Example], fit_spec: bool = True) -> list[Feature]:
     """Cut the examples into windows with their targets, and fill in the Spec's fields that depend on them."""
-    model, features, targets = predictor.model, list[Feature](), []
+    features, targets = list[Feature](), []
     label_ids = {label: index for index, label in enumerate(model.spec.labels)}
     for example in examples:
-        encoded = predictor.windows.encode(example)
+        encoded = windows.encode(example)
         targets.append(model.kind.targets(example, encoded, label_ids))
         if model.kind.embeds:  # the loss compares the texts of an example, so they must be in one batch
             features.append(Feature(encoded.windows, targets[-1]))
         else:
             features += (Feature([window], [one]) for window, one in zip(encoded.windows, targets[-1], strict=True))
-    model.spec = model.spec.model_copy(update=model.kind.fit_spec(model.spec, examples, targets))
+    if fit_spec:
+        model.spec = model.spec.model_copy(update=model.kind.fit_spec(model.spec, examples, targets))
     return features
 
 

@@ -9,8 +9,9 @@ from ..kinds import get_kind
 from ..kinds.labels import label_key
 from ..models.adapters import SavedAdapter
 from ..models.finding import find_spec
+from ..models.opening import new_task_model, open_task_model
 from ..models.spec import Spec
-from ..models.task_model import TaskModel, new_task_model, open_task_model
+from ..models.task_model import TaskModel
 from ..settings import FinetuneSettings, MethodSettings
 
 

@@ -14,7 +14,7 @@ from bertforge import api
 from bertforge.tasks.finetune import trainer
 from bertforge.tasks.kinds.kind import Scored
 from bertforge.tasks.models.methods import backbone_weights
-from bertforge.tasks.models.task_model import open_task_model
+from bertforge.tasks.models.opening import open_task_model
 
 CPU = torch.device("cpu")
 MAIN = {"classification": "accuracy", "pairs": "accuracy", "regression": "spearman", "tagging": "f1", "qa": "f1"}

@@ -27,8 +27,8 @@ from bertforge.tasks.examples import Example, tagged
 from bertforge.tasks.finetune.classes import split_off_dev
 from bertforge.tasks.kinds import get_kind
 from bertforge.tasks.kinds.spans import spans_of
+from bertforge.tasks.models.opening import open_task_model
 from bertforge.tasks.models.spec import Spec
-from bertforge.tasks.models.task_model import open_task_model
 from bertforge.tasks.scores import score
 from bertforge.tasks.windows import Output, Windows
 

@@ -10,7 +10,7 @@ from task_support import save_encoder, task_rows, tune, write_rows
 
 from bertforge import api
 from bertforge.tasks.models import onnx_file
-from bertforge.tasks.models.task_model import open_task_model
+from bertforge.tasks.models.opening import open_task_model
 
 pytestmark = pytest.mark.onnx
 

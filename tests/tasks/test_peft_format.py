@@ -12,7 +12,7 @@ from task_support import json_lines, save_encoder, task_rows, tune, write_rows
 
 from bertforge import api
 from bertforge.common.errors import UserError
-from bertforge.tasks.models.task_model import open_task_model
+from bertforge.tasks.models.opening import open_task_model
 
 CPU = torch.device("cpu")
 
