@@ -21,7 +21,7 @@ def floods(characters: int) -> dict[str, bytes]:
         "One English text": {"text": ("the card has not arrived " * characters)[:characters]},
         "A token for each character": {"text": "中" * characters},
         "The most texts": {"text": ["中" * (characters // MAX_REQUEST_TEXTS)] * MAX_REQUEST_TEXTS},
-        "Characters that NFKC expands": {"text": "\ufdfa" * characters},
+        "Characters that NFKC expands": {"text": "\ufdfa" * (characters // 9)},
         "JSON that parses into many objects": {"text": [[]] * (MAX_BODY_BYTES // 4 - 10)},
     }
     return {name: json.dumps(request).encode().ljust(MAX_BODY_BYTES) for name, request in requests.items()}

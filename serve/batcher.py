@@ -9,6 +9,7 @@ import torch
 
 from ..tasks.examples import Example, Prediction
 from ..tasks.predictor import Predictor
+from .settings import counted_characters
 
 # A worker takes this many characters at once. On a CPU, more is hardly faster and delays the first request.
 CPU_BATCH_CHARACTERS, GPU_BATCH_CHARACTERS = 6_000, 64_000
@@ -49,7 +50,7 @@ class Batcher:
     async def predict(self, predictor: Predictor, examples: list[Example], top: int = 0) -> list[Prediction]:
         if self.full:
             raise Overloaded
-        cost = sum(len(example.text) + len(example.pair or "") + TEXT_OVERHEAD for example in examples)
+        cost = sum(counted_characters(one.text) + counted_characters(one.pair) + TEXT_OVERHEAD for one in examples)
         request = _Request(predictor, top, examples, cost, asyncio.get_running_loop().create_future())
         self._queue.append(request)
         self.texts, self.characters = self.texts + len(examples), self.characters + cost

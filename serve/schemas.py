@@ -1,6 +1,6 @@
 """The JSON bodies of requests and responses."""
 
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, create_model
@@ -9,7 +9,7 @@ from ..common.errors import UserError
 from ..data.readers.records import without_surrogates
 from ..tasks.examples import Example
 from ..tasks.kinds import KIND_NAMES, get_kind
-from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS, MAX_TOP_K
+from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS, MAX_TOP_K, counted_characters
 
 TextList = Annotated[list[str], Field(min_length=1, max_length=MAX_REQUEST_TEXTS)]
 Texts = str | TextList
@@ -42,7 +42,7 @@ class Question(BaseModel, extra="forbid", allow_inf_nan=False):
         if len(counts := {len(part) for part in (first, second) if isinstance(part, list)} or {1}) > 1:
             raise UserError("The two lists must be equally long.")
         firsts, seconds = (part if isinstance(part, list) else [part] * max(counts) for part in (first, second))
-        if sum(len(text or "") for text in (*firsts, *seconds)) > MAX_REQUEST_CHARACTERS:
+        if any(total > MAX_REQUEST_CHARACTERS for total in accumulate(map(counted_characters, (*firsts, *seconds)))):
             raise TooLarge(f"A request is limited to {MAX_REQUEST_CHARACTERS:,} characters. Send less text.")
         return [
             Example(without_surrogates(text or ""), None if pair is None else without_surrogates(pair))

@@ -1,6 +1,8 @@
 """Settings and limits of the service."""
 
 import ipaddress
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,3 +45,12 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def counted_characters(text: str | None) -> int:
+    """Many tokenizers apply NFKC, which turns one character into as many as 18. Half of that length counts too."""
+    if not text or text.isascii() or len(text) > MAX_REQUEST_CHARACTERS:
+        return len(text or "")
+    # One character at a time, since sorting a long run of accents takes quadratic time.
+    expanded = sum(count * len(unicodedata.normalize("NFKC", character)) for character, count in Counter(text).items())
+    return max(len(text), expanded // 2)

@@ -152,6 +152,7 @@ def test_single_concurrent_and_batched_answers_are_those_of_predict(tmp_path, cl
         (b'{"text": "a", "task": "other"}', 404),
         (json.dumps({"text": ["a"] * 257}).encode(), 422),
         (json.dumps({"text": "a" * 100_001}).encode(), 413),
+        (json.dumps({"text": "\ufdfa" * 12_000}).encode(), 413),
         (b" " * (2**20 + 1), 413),
         (b'{"text": ""}', 200),
         (b'{"question": "", "context": "", "task": "qa"}', 200),
