@@ -35,7 +35,11 @@ def serve(models: dict[str, str], backbone: str | None, reset: bool, settings: S
         settings.models_folder.mkdir(parents=True, exist_ok=True)
         registry.start(models, backbone, reset)
         for task, served in registry.served.items():
-            remark = "" if served.spec.dev_outputs else " It was not fine-tuned here: no calibration, no drift test."
+            remark = (
+                ""
+                if served.spec.dev_outputs or served.kind.embeds
+                else " It was not fine-tuned here: no calibration, no drift test."
+            )
             print(f"Task {task}: {served.spec.kind}, version {served.release.version}.{remark}")
         listener.listen()
         host, port = listener.getsockname()[:2]

@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -70,7 +71,7 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
         save_total_limit=2,
         report_to=[],
         remove_unused_columns=False,
-        dataloader_pin_memory=device.type == "cuda",
+        dataloader_pin_memory=False,
         disable_tqdm=True,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # with several GPUs, the Trainer would multiply the batch size
@@ -100,11 +101,18 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
     return int(_best(training.work)["epoch"])
 
 
-def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, Any]:
-    batch = windows.padded([window for feature in features for window in feature.windows])
+@dataclass
+class _Batch:
+    """The Trainer leaves this on the CPU, where its lengths can be read without waiting for a GPU."""
+
+    inputs: dict[str, Tensor]
+    targets: Any
+
+
+def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, _Batch]:
+    inputs = windows.padded([window for feature in features for window in feature.windows])
     targets = [target for feature in features for target in feature.targets]
-    # A function, so that the Trainer does not search targets that are no tensors for some to move.
-    return batch | {"targets": partial(kind.collate, targets, batch["input_ids"].shape[1])}
+    return {"batch": _Batch(inputs, kind.collate(targets, inputs["input_ids"].shape[1]))}
 
 
 class _TrainedWeights(nn.Module):
@@ -118,12 +126,11 @@ class _TrainedWeights(nn.Module):
         self.task_model.net.train(mode)
         return super().train(mode)
 
-    def forward(self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, targets: Any) -> Any:
-        inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "attention_mask": attention_mask}
-        model, wanted = self.task_model, targets()
-        outputs = self._in_groups_by_length(inputs) if model.kind.embeds else model.logits(inputs)
-        wanted = wanted.to(outputs.device) if isinstance(wanted, Tensor) else wanted
-        return {"loss": model.kind.loss(outputs, wanted) / model.scale.factor**2}
+    def forward(self, batch: _Batch) -> Any:
+        model = self.task_model
+        outputs = self._in_groups_by_length(batch.inputs) if model.kind.embeds else model.logits(batch.inputs)
+        targets = batch.targets.to(outputs.device) if isinstance(batch.targets, Tensor) else batch.targets
+        return {"loss": model.kind.loss(outputs, targets) / model.scale.factor**2}
 
     def _in_groups_by_length(self, inputs: dict[str, Tensor]) -> Tensor:
         """A batch mixes short queries with long passages, so one pass over it would be mostly padding."""

@@ -39,7 +39,7 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
         )
         limits += f"- `transformers` ignores `{SPEC}`, which has the calibration and the windows for long texts.\n"
     body = f"""\
-# A model fine-tuned with bertforge
+# A model {"exported" if spec.inferred else "fine-tuned"} with bertforge
 
 ```python
 {usage}

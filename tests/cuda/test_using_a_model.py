@@ -41,6 +41,13 @@ def test_finetune_predict_and_serve(stand_in, tokenizer, tmp_path, free_port):
     assert answer.json()["label"] in COLOURS
 
 
+@pytest.mark.parametrize("task", ["multilabel", "embedding"])
+def test_other_kinds_of_task(stand_in, tokenizer, tmp_path, task):
+    rows = write_rows(tmp_path / "rows.jsonl", task_rows("classification", 40))
+    arguments = ["--train", rows, "--out", tmp_path / "tuned", f"data.task={task}", "train.epochs=1"]
+    assert "The model is in" in run(stand_in(), "finetune", save_encoder(tmp_path / "encoder", tokenizer), *arguments)
+
+
 def test_glue(stand_in, tokenizer, tmp_path):
     (tmp_path / "glue/SST-2").mkdir(parents=True)
     for split in ("train", "dev"):

@@ -11,6 +11,7 @@ from task_support import QUICK, json_lines, save_encoder, scores_of, task_rows, 
 from transformers import pipeline
 
 from bertforge import api
+from bertforge.data.tokenizer.save import edited_json
 from bertforge.tasks.finetune import trainer
 from bertforge.tasks.kinds.kind import Scored
 from bertforge.tasks.models.methods import backbone_weights
@@ -75,12 +76,12 @@ def test_unfreezing_goes_from_the_top_down(tmp_path, cli, tokenizer, colours, mo
     encoder = save_encoder(tmp_path / "encoder", tokenizer, num_hidden_layers=6)
     loss_of = trainer._TrainedWeights.forward
 
-    def forward(module, input_ids, token_type_ids, attention_mask, targets):
+    def forward(module, batch):
         weights = backbone_weights(module.task_model.hf_model)
         stages.append(
             {name.split(".")[2] if "layer." in name else "embeddings" for name, w in weights.items() if w.requires_grad}
         )
-        return loss_of(module, input_ids, token_type_ids, attention_mask, targets)
+        return loss_of(module, batch)
 
     monkeypatch.setattr(trainer._TrainedWeights, "forward", forward)
     tune(cli, encoder, colours, tmp_path / "model", "method.name=unfreeze train.batch=64")
@@ -156,6 +157,17 @@ def test_an_interrupted_fine_tuning_resumes_to_the_same_weights(tmp_path, cli, e
     )
     assert "Training" not in tune(cli, encoder, colours, tmp_path / "cut", "train.keep=last")
     assert not (tmp_path / "cut/work").exists() and any((tmp_path / "cut/tensorboard").iterdir())
+
+
+def test_a_fine_tuning_that_the_first_release_began_starts_again(tmp_path, cli, encoder, colours):
+    tune(cli, encoder, colours, out := tmp_path / "model", "train.epochs=1")
+    with edited_json(out / "finetune.json") as plan:
+        del plan["format"], plan["task"]
+    assert "Training" not in tune(cli, encoder, colours, out, "train.epochs=1")
+    (out / "task.json").unlink()
+    (out / "work/checkpoint-5").mkdir(parents=True)
+    (out / "work/checkpoint-5/whole").touch()
+    assert "starts again" in tune(cli, encoder, colours, out, "train.epochs=1") and (out / "task.json").exists()
 
 
 def test_a_regression_learns_values_of_any_size_and_gives_them_in_a_transformers_pipeline(tmp_path, cli, encoder):
