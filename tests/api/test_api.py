@@ -35,7 +35,7 @@ def test_the_example_runs_as_a_script_without_a_main_guard(tmp_path, documents):
 def test_the_page_gives_every_signature():
     functions = [getattr(api, name) for name in api.__all__ if name.islower()]
     methods = [method for name, method in vars(api.Model).items() if inspect.isfunction(method) and name[0] != "_"]
-    assert len(functions) == 8 and len(methods) == 4
+    assert len(functions) == 8 and len(methods) == 6
     for function in functions + methods:
         written = re.search(rf"`{function.__name__}\((.*?)\)` \|", PAGE)[1].replace("*, ", "").split(", ")
         assert written == [name for name in inspect.signature(function).parameters if name != "self"]

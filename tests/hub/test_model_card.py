@@ -79,7 +79,7 @@ def test_a_lora_models_card_takes_later_settings_and_is_carried_into_its_export(
         card.write("My own notes.\n")
     assert "Training" not in tune(cli, HUB_NAME, rows, model, f"{settings} card.license=mit")
     expected = {"base_model": HUB_NAME, "language": ["en"], "license": "mit", "pipeline_tag": "text-classification"}
-    assert metadata(model) == expected | {"tags": ["bertforge"]}
+    assert metadata(model) == expected | {"library_name": "peft", "tags": ["bertforge"]}
     assert "My own notes." in (model / "README.md").read_text()
 
     assert cli("export", model, "--out", tmp_path / "merged")[0] == 0

@@ -121,7 +121,7 @@ def test_a_peft_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer,
     expected = scores_of(cli, tmp_path / "lora", colours)
     both = [open_task_model(str(tmp_path / method), CPU, share=True) for method in ("lora", "adapter")]
     first, second = ({w.data_ptr() for w in model.net.parameters() if not w.requires_grad} for model in both)
-    assert first == second and len(first) > 30
+    assert second <= first and len(second) > 30  # peft also keeps a frozen copy of the head
 
     encoder.rename(tmp_path / "moved")
     assert "--backbone" in cli("predict", tmp_path / "lora", colours)[1]
