@@ -7,7 +7,7 @@ from typing import Any
 
 from ..common.console import say
 from ..common.errors import UserError
-from ..common.files import local_path, replace_text
+from ..common.files import local_path, replace_text, require_new_file
 from ..common.gpus import GPUS_IN_A_NODE, NETWORK_GIGABITS
 from ..common.settings import Overrides, parse_overrides
 from ..data.stream.mixture import open_mixture
@@ -68,8 +68,7 @@ def plan(
 
 
 def _require_plannable(given: dict[str, Any], out: Path) -> None:
-    if out.exists():
-        raise UserError(f"{out} already exists. Name a new file, or remove this one first.")
+    require_new_file(out)
     if lengths := sorted(given.keys() & BUDGETS):
         raise UserError(f"A plan chooses the run's length from the hours. Leave {lengths[0]} out.")
     if given.get("run.from"):

@@ -50,6 +50,11 @@ def require_empty(target: Path) -> None:
         raise UserError(f"{target} already exists. Name a new folder, or remove this one first.")
 
 
+def require_new_file(target: Path) -> None:
+    if target.exists():
+        raise UserError(f"{target} already exists. Name a new file, or remove this one first.")
+
+
 def remove_directory(target: Path) -> None:
     """Rename the folder before deleting it, so that a kill cannot leave half of it under its real name."""
     shutil.rmtree(target.rename(_staging_path(target)))

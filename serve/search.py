@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..common.errors import UserError
+from ..data.readers.records import without_surrogates
 from ..tasks.kinds.labels import label_key
 from .registry import ServedModel
 from .schemas import EmbeddingRequest, Facts, Question, RerankRequest
@@ -32,9 +33,9 @@ async def rerank(service: Service, request: RerankRequest) -> Facts:
     task, relevant = served.release.task, _relevant_class(served)
     question = Question(text=request.query, text_pair=request.documents, task=task, top_k=2 if relevant else 0)
     answers, results = await service.answer(question), []
-    for index, (document, answer) in enumerate(zip(question.examples(), answers, strict=True)):
+    for index, (document, answer) in enumerate(zip(request.documents, answers, strict=True)):
         score = {one["label"]: one["probability"] for one in answer["top"]}[relevant] if relevant else answer["value"]
-        shown = {"document": {"text": document.pair}} if request.return_documents else {}
+        shown = {"document": {"text": without_surrogates(document)}} if request.return_documents else {}
         results.append({"index": index, "relevance_score": score, **shown})
     results.sort(key=lambda result: -result["relevance_score"])
     return {"results": results[: request.top_n], "model": task, "version": answers[0]["version"]}

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..common.console import listed, warn
 from ..common.errors import UserError
-from ..common.files import new_directory, new_file, require_empty
+from ..common.files import new_directory, new_file, require_empty, require_new_file
 from ..data.readers.remote import without_secrets
 from .examples import Example, Prediction, TaskFile
 from .files.cells import is_placeholder
@@ -48,8 +48,8 @@ def predict_file(
     predictor: Predictor, name: str, settings: FileSettings, split: str, out: Path | None, top: int = 0
 ) -> list[Prediction]:
     """Return each row's prediction with its inputs, its line in the file and any id. Also write them to `out`."""
-    if out and out.exists():
-        raise UserError(f"{out} already exists. Name a new file, or remove this one first.")
+    if out:
+        require_new_file(out)
     if out and out.suffix.lower() not in (*_SEPARATORS, ".jsonl"):
         raise UserError(f"Cannot tell the format of {out}. End its name in .csv, .tsv or .jsonl.")
     examples, rows = read_for_model(predictor, name, settings, False, split).examples, []

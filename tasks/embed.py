@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..common.console import counted, warn
 from ..common.errors import UserError
-from ..common.files import new_file
+from ..common.files import new_file, require_new_file
 from .apply import json_lines, origin_of
 from .examples import Example
 from .files.columns import Expected
@@ -59,8 +59,7 @@ def _next_chunk(examples: Iterator[Example]) -> Iterator[Example]:
 
 def embed_file(predictor: Predictor, name: str, settings: FileSettings, split: str, out: Path, prefix: str) -> int:
     """Write a vector for each row, and return their number."""
-    if out.exists():
-        raise UserError(f"{out} already exists. Name a new file, or remove this one first.")
+    require_new_file(out)
     if (write := {".npy": _write_array, ".jsonl": _write_lines}.get(out.suffix.lower())) is None:
         raise UserError(f"Cannot tell the format of {out}. End its name in .npy or .jsonl.")
     columns = predictor.model.spec.columns

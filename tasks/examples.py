@@ -14,7 +14,7 @@ OUTSIDE = "O"
 
 WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+|\S")
 # Chinese, Japanese, Thai, Lao, Burmese and Khmer are written without spaces.
-UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u30ff\uff01-\uff5e\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
+_UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u30ff\uff01-\uff5e\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
 
 
@@ -64,8 +64,8 @@ def tagged(
 ) -> Example:
     """Join words into an example. `gaps` stand between them: by default a space, except in a script without spaces."""
     if gaps is None:
-        by_character = all(len(word) == 1 for word in words) and any(map(UNSPACED.match, words))  # 2008 is four words
-        joined = (by_character or (UNSPACED.match(one[-1:]) and UNSPACED.match(two)) for one, two in pairwise(words))
+        by_character = all(len(word) == 1 for word in words) and any(map(_UNSPACED.match, words))  # 2008 is four words
+        joined = (by_character or (_UNSPACED.match(one[-1:]) and _UNSPACED.match(two)) for one, two in pairwise(words))
         gaps = ["" if is_joined else " " for is_joined in joined]
     parts = [gap + word for gap, word in zip(["", *gaps], words, strict=False)]
     spans = tuple((end - len(word), end) for word, end in zip(words, accumulate(map(len, parts)), strict=True))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..predictor import Predictor
-from .trainer import Feature
+from .trainer import Feature, collate
 
 BATCH = 32
 PENALTY = 0.003  # on the squared change of the weights
@@ -20,17 +20,13 @@ def fit_new_rows(predictor: Predictor, features: Sequence[Feature], rows: list[i
     The known labels start several nats ahead, and a short fine-tuning would end before a new one had caught up.
     """
     model, layer = predictor.model, predictor.model.output_layers()[-1]
-    inputs: list[Tensor] = []
-    batches, by_length = [], sorted(features, key=lambda feature: len(feature.windows[0].ids))
+    by_length = sorted(features, key=lambda feature: len(feature.windows[0].ids))
+    groups = (by_length[start : start + BATCH] for start in range(0, len(by_length), BATCH))
+    batches = [collate(predictor.windows, model.kind, group)["batch"] for group in groups]
+    inputs: list[Tensor] = []  # of the output layer, for each batch
     with torch.no_grad(), layer.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
-        for start in range(0, len(by_length), BATCH):
-            batch = by_length[start : start + BATCH]
-            padded = predictor.windows.padded([feature.windows[0] for feature in batch])
-            model.logits(padded)
-            targets = model.kind.collate([feature.targets[0] for feature in batch], padded["input_ids"].shape[1])
-            batches.append(
-                (padded["attention_mask"], targets.to(layer.weight.device) if isinstance(targets, Tensor) else targets)
-            )
+        for batch in batches:
+            model.logits(batch.inputs)
     start_values = torch.cat((layer.weight, layer.bias[:, None]), dim=1).detach()
     change = torch.zeros_like(start_values[rows], requires_grad=True)
     optimizer = torch.optim.LBFGS([change], max_iter=40, line_search_fn="strong_wolfe")
@@ -42,9 +38,11 @@ def fit_new_rows(predictor: Predictor, features: Sequence[Feature], rows: list[i
     def loss() -> Tensor:
         optimizer.zero_grad()
         total, (weight, bias) = PENALTY * change[:, :-1].square().sum(), changed()
-        for x, (mask, targets) in zip(inputs, batches, strict=True):
-            logits = model.kind.logits(SimpleNamespace(logits=F.linear(x, weight, bias)), mask)
-            total = total + model.kind.loss(logits, targets) / len(batches)
+        for x, batch in zip(inputs, batches, strict=True):
+            logits = model.kind.logits(
+                SimpleNamespace(logits=F.linear(x, weight, bias)), batch.inputs["attention_mask"]
+            )
+            total = total + model.kind.loss(logits, batch.targets_on(x.device)) / len(batches)
         total.backward()
         return total.detach()
 

@@ -82,7 +82,7 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
     trainer = _Trainer(
         _TrainedWeights(model),
         arguments,
-        partial(_collate, windows, model.kind),
+        partial(collate, windows, model.kind),
         training.features,
         optimizers=(_adamw(model, settings), None),
     )
@@ -102,17 +102,20 @@ def train(model: TaskModel, windows: Windows, training: Training) -> int:
 
 
 @dataclass
-class _Batch:
+class Batch:
     """The Trainer leaves this on the CPU, where its lengths can be read without waiting for a GPU."""
 
     inputs: dict[str, Tensor]
     targets: Any
 
+    def targets_on(self, device: torch.device) -> Any:
+        return self.targets.to(device) if isinstance(self.targets, Tensor) else self.targets
 
-def _collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, _Batch]:
+
+def collate(windows: Windows, kind: Kind, features: Sequence[Feature]) -> dict[str, Batch]:
     inputs = windows.padded([window for feature in features for window in feature.windows])
     targets = [target for feature in features for target in feature.targets]
-    return {"batch": _Batch(inputs, kind.collate(targets, inputs["input_ids"].shape[1]))}
+    return {"batch": Batch(inputs, kind.collate(targets, inputs["input_ids"].shape[1]))}
 
 
 class _TrainedWeights(nn.Module):
@@ -126,11 +129,10 @@ class _TrainedWeights(nn.Module):
         self.task_model.net.train(mode)
         return super().train(mode)
 
-    def forward(self, batch: _Batch) -> Any:
+    def forward(self, batch: Batch) -> Any:
         model = self.task_model
         outputs = self._in_groups_by_length(batch.inputs) if model.kind.embeds else model.logits(batch.inputs)
-        targets = batch.targets.to(outputs.device) if isinstance(batch.targets, Tensor) else batch.targets
-        return {"loss": model.kind.loss(outputs, targets) / model.scale.factor**2}
+        return {"loss": model.kind.loss(outputs, batch.targets_on(outputs.device)) / model.scale.factor**2}
 
     def _in_groups_by_length(self, inputs: dict[str, Tensor]) -> Tensor:
         """A batch mixes short queries with long passages, so one pass over it would be mostly padding."""

@@ -20,7 +20,7 @@ from ..files.columns import TOTALS, Columns, Table, folded
 from ..models.spec import Spec
 from ..windows import Output
 from .kind import Kind, Scored
-from .labels import known_label, label_spellings, labels_of_config, merged_spellings, per_class, sorted_labels
+from .labels import known_label, label_spellings, labels_of_config, per_class, sorted_labels, with_merged_labels
 
 TEMPERATURE_BOUNDS = (0.02, 50.0)
 
@@ -33,8 +33,7 @@ def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
     *others, last = examples
     if folded(last.text) in TOTALS and as_number(last.label) and all(last.label != one.label for one in others):
         raise UserError(f"{table.name}, {last.location}: a row of totals is not an example. Remove it.")
-    spelling = merged_spellings(str(example.label) for example in examples)
-    return [replace(example, label=spelling[str(example.label)]) for example in examples]
+    return with_merged_labels(examples)
 
 
 def _labels(file: TaskFile) -> list[str]:

@@ -20,7 +20,7 @@ from ..models.model_files import read_json
 from ..models.spec import MODULES, Spec
 from ..windows import Encoded, Output
 from .kind import Kind, Scored
-from .labels import merged_spellings
+from .labels import with_merged_labels
 from .retrieval import score_retrieval, unit_vectors
 
 _VECTORS = ("embedding", "pair_embedding", "negative_embedding")
@@ -61,10 +61,7 @@ def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
     if table.columns.label and len({example.label for example in examples}) == 1:
         advice = "If all pairs match, delete that column." if table.columns.pair else "Check data.label."
         raise UserError(f"In {table.name}, every row has the same {table.label}, which teaches nothing. {advice}")
-    if table.columns.pair:
-        return examples
-    spelling = merged_spellings(str(example.label) for example in examples)
-    return [replace(example, label=spelling[str(example.label)]) for example in examples]
+    return examples if table.columns.pair else with_merged_labels(examples)
 
 
 def _for_training(examples: list[Example], seed: int) -> list[Example]:

@@ -3,10 +3,12 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ...common.console import warn
 from ...common.errors import UserError, suggestion
+from ..examples import Example
 
 MAX_LABELS = 10_000
 
@@ -55,6 +57,11 @@ def merged_spellings(labels: Iterable[str]) -> dict[str, str]:
     if rarer := sorted(spelling.keys() - spelling.values()):
         warn("Read as the same label: " + ", ".join(f"{spelling[one]} and {one}" for one in rarer[:5]) + ".")
     return spelling
+
+
+def with_merged_labels(examples: list[Example]) -> list[Example]:
+    spelling = merged_spellings(str(example.label) for example in examples)
+    return [replace(example, label=spelling[str(example.label)]) for example in examples]
 
 
 def sorted_labels(labels: set[str], rows: int) -> list[str]:

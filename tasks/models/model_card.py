@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.card import code_span, fact_table, write_card
+from ...common.console import listed
 from ...data.tokenizer.load import cleaning_of
 from .spec import SPEC
 from .task_model import TaskModel
@@ -19,8 +20,7 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
     if base_model := metadata.get("base_model"):
         facts["Started from"] = f"{code_span(str(base_model))}, whose licence and biases carry over"
     if spec.labels:
-        more = len(spec.labels) - LABELS_SHOWN
-        facts["Labels"] = ", ".join(map(code_span, spec.labels[:LABELS_SHOWN])) + f" and {more:,} more" * (more > 0)
+        facts["Labels"] = listed(list(map(code_span, spec.labels)), LABELS_SHOWN)
     if measured := [f"`{name}` {value:.4f}" for name, value in scores.items() if isinstance(value, float)]:
         facts[f"Scores on {scores['rows']:,} dev examples"] = ", ".join(measured)
     limits = "- It reflects its training examples, whose licence and biases bertforge does not know.\n"
