@@ -21,9 +21,9 @@ from .store import Release, Store
 log = logging.getLogger("bertforge.serve")
 # A pickle is ignored only where the same weights lie beside it as safetensors.
 _SAFE_TWINS = {
-    "pytorch_model*": "model.safetensors*",
-    "*_Dense/pytorch_model*": "model.safetensors",
-    "adapter_model.bin": "adapter_model.safetensors",
+    "pytorch_model*": ("model.safetensors", "model.safetensors.index.json"),
+    "*_Dense/pytorch_model*": ("model.safetensors",),
+    "adapter_model.bin": ("adapter_model.safetensors",),
 }
 
 
@@ -146,7 +146,8 @@ class Registry:
         path = (self._folder / name).resolve() if re.fullmatch(r"[^\0]{1,200}", name) else self._folder.resolve()
         if self._folder.resolve() not in path.parents or not path.is_dir():
             raise UserError(f"The models folder has no folder {name[:200]!a}. Copy it there first.")
-        if any(not any(file.parent.glob(safe)) for pickled, safe in _SAFE_TWINS.items() for file in path.glob(pickled)):
+        pickles = ((file, twins) for pattern, twins in _SAFE_TWINS.items() for file in path.glob(pattern))
+        if not all(any(file.with_name(twin).exists() for twin in twins) for file, twins in pickles):
             raise UserError(f"{name!a} has its weights in a pickle, which a request may not load. Use safetensors.")
         return str(path)
 

@@ -265,6 +265,8 @@ def test_changing_models_needs_the_token_and_stays_in_the_folder(tmp_path, serve
     (models / "link").symlink_to(outside)
     pickled = shutil.copytree(outside, models / "pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
+    (pickled / "model.safetensors.old").touch()
+    assert "in a pickle" in server.put("/tasks/new", json={"model": "pickled"}, headers=ADMIN).text
     for name in (str(outside), os.path.relpath(outside, models), "link", "pickled", "encoder", ".", "\0"):
         assert server.put("/tasks/new", json={"model": name}, headers=ADMIN).status_code == 422, name
     foreign = shutil.copytree(models / "lora", models / "foreign", ignore=shutil.ignore_patterns("task.json", "fine*"))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -61,7 +62,9 @@ def test_a_peft_method_changes_and_saves_only_its_own_weights(
         changed.clear()
         tune(cli, encoder, file, out, f"method.name={method} train.epochs=1 --dev {file}")
         saved = load_file(out / f"{'own_weights' if method == 'adapter' else 'adapter_model'}.safetensors")
-        assert len(changed) <= len(saved) and any(mark in name for name in changed)
+        in_file = {re.sub(r"(\.modules_to_save)?\.default", "", name) for name in changed}  # as peft names them
+        in_file = {"prompt_embeddings" if name.startswith("prompt_encoder") else name for name in in_file}
+        assert in_file <= saved.keys() and any(mark in name for name in changed)
         in_blocks = [name for name in saved if ".layer" in name or ".embeddings" in name]
         assert all("lora_" in name or ".up." in name or ".down." in name for name in in_blocks)
         assert not (out / "model.safetensors").exists()
@@ -120,8 +123,12 @@ def test_a_peft_model_knows_its_backbone_and_shares_it(tmp_path, cli, tokenizer,
         tune(cli, encoder, colours, tmp_path / method, f"method.name={method} train.epochs=1")
     expected = scores_of(cli, tmp_path / "lora", colours)
     both = [open_task_model(str(tmp_path / method), CPU, share=True) for method in ("lora", "adapter")]
-    first, second = ({w.data_ptr() for w in model.net.parameters() if not w.requires_grad} for model in both)
-    assert second <= first and len(second) > 30  # peft also keeps a frozen copy of the head
+    first, second = (
+        # peft also keeps a frozen copy of the head, which is no part of the backbone.
+        {w.data_ptr() for name, w in model.net.named_parameters() if not w.requires_grad and "original_" not in name}
+        for model in both
+    )
+    assert first == second and len(first) > 30
 
     encoder.rename(tmp_path / "moved")
     assert "--backbone" in cli("predict", tmp_path / "lora", colours)[1]
