@@ -1,6 +1,6 @@
 """Fine-tune a model, load one, and use it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ from ..common.settings import Overrides, load_sections, parse_overrides
 from ..data.manifest import MANIFEST
 from ..data.settings import COMPARED_WORDS, HELD_OUT_ROWS, HUB_PREFIX, Inputs, Source
 from ..tasks.examples import Example, Prediction
-from ..tasks.settings import FinetuneSettings, ReadingSettings
+from ..tasks.request import Input, as_example
+from ..tasks.settings import THRESHOLD, FinetuneSettings, ReadingSettings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,14 +78,11 @@ class Model:
     backbone: str | None
     has_task_head: bool
 
-    def predict(self, inputs: Iterable[str | tuple[str, str]], *, top_k: int = 0) -> list[Prediction]:
-        """Each input is a text, a pair of texts, or a question and its context."""
-        if isinstance(inputs, str):
+    def predict(self, inputs: Iterable[Input], *, top_k: int = 0) -> list[Prediction]:
+        """Each input is a text, a pair of texts, a question and its context, or a dict such as the server takes."""
+        if isinstance(inputs, str | Mapping):
             raise UserError('predict takes a list of inputs, such as ["a text"].')
-        examples = [Example(one) if isinstance(one, str) else Example(*one) for one in inputs]
-        for example in examples:
-            self._predictor.check_input_count(example)
-        return self._predictor.predict(examples, top_k)
+        return self._predictor.predict([self._predictor.checked(as_example(one)) for one in inputs], top_k)
 
     def predict_file(
         self,
@@ -135,6 +133,7 @@ class Model:
         rows: int = HELD_OUT_ROWS,
         hide_later_pieces: bool = False,
         split: str | None = None,
+        threshold: float = THRESHOLD,
     ) -> dict[str, Any]:
         """Score a task model on a labelled file, or a masked language model on a corpus, text or minimal pairs."""
         source = Source.of(data)
@@ -159,7 +158,12 @@ class Model:
         overrides = {"data.text": source.text_field, "data.encoding": source.encoding} | parse_overrides(settings)
         asked = load_sections(ReadingSettings, overrides, "evaluate").data
         return evaluate_file(
-            self._predictor, str(source.inputs[0]), asked, source.split, local_path(report) if report else None
+            self._predictor,
+            str(source.inputs[0]),
+            asked,
+            source.split,
+            local_path(report) if report else None,
+            threshold,
         )
 
     @cached_property

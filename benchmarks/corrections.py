@@ -4,22 +4,19 @@ python benchmarks/corrections.py MODEL TRAIN TEST --out NEW_DIR
 """
 
 import argparse
-import csv
 import random
 import subprocess
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from load import BERTFORGE, ask, server
+from load import BERTFORGE, answers, read_sheet, server, update_under_load
 
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.files.sheets import write_sheet
 from bertforge.tasks.settings import FileSettings
 
-RARE_ROWS, CORRECTED_ROWS, CLIENTS = 3, 40, 4
+RARE_ROWS, CORRECTED_ROWS = 3, 40
 
 
 def main() -> None:
@@ -56,10 +53,7 @@ def main() -> None:
     ):
 
         def tell(stage: str) -> None:
-            batches = ([row["text"] for row in test[start : start + 200]] for start in range(0, len(test), 200))
-            predicted = [
-                one for texts in batches for one in client.post("/predict", json={"text": texts}).json()["predictions"]
-            ]
+            predicted = answers(client, [row["text"] for row in test])
             right = Counter(
                 (row["label"] in rare, row["label"] == one["label"]) for row, one in zip(test, predicted, strict=True)
             )
@@ -74,25 +68,13 @@ def main() -> None:
             for row in rows:
                 client.post("/feedback", json=row).raise_for_status()
             subprocess.run([BERTFORGE, "review", f"--out={sheet}", f"--rows={len(rows)}", state], check=True)
-            with sheet.open(encoding="utf-8-sig", newline="") as file:
-                write_sheet(sheet, [row | {"approved": "yes"} for row in csv.DictReader(file)])
+            write_sheet(sheet, [row | {"approved": "yes"} for row in read_sheet(sheet)])
             subprocess.run([BERTFORGE, "approve", sheet, state], check=True)
 
         tell("Before")
         correct(later, out / "review.csv")
         subprocess.run([BERTFORGE, "report", f"--out={out / 'report'}", state], check=True)
-        first, done = client.get("/tasks").json(), threading.Event()
-        with ThreadPoolExecutor() as pool:
-            load = pool.submit(ask, port, [row["text"] for row in test], CLIENTS, lambda: not done.is_set())
-            released = not subprocess.run([BERTFORGE, "update", *files, state]).returncode
-            while released and client.get("/tasks").json() == first:
-                done.wait(0.5)
-            done.wait(2)
-            done.set()
-        print(
-            "Requests during the update:",
-            Counter(one.answer["version"] if one.answer else "failed" for one in load.result()),
-        )
+        update_under_load(client, port, [row["text"] for row in test], [*files, state])
         tell("After")
         correct([row | {"label": rng.choice(rare)} for row in earlier[:500]], out / "wrong.csv")
         subprocess.run([BERTFORGE, "update", *files, state, "train.epochs=1"])

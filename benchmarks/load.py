@@ -1,16 +1,23 @@
 """A server in a process of its own, and many clients that cost it little of the cores."""
 
 import asyncio
+import csv
 import json
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
+import httpx
+
+UPDATE_CLIENTS = 4
 BERTFORGE = Path(sys.executable).with_name("bertforge")
 
 
@@ -63,3 +70,27 @@ def ask(port: int, texts: list[str], clients: int, go_on: Callable[[], bool]) ->
 
     asyncio.run(everyone())
     return exchanges
+
+
+def answers(client: httpx.Client, texts: list[str]) -> list[dict]:
+    batches = (texts[start : start + 200] for start in range(0, len(texts), 200))
+    return [one for batch in batches for one in client.post("/predict", json={"text": batch}).json()["predictions"]]
+
+
+def read_sheet(path: Path) -> list[dict]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def update_under_load(client: httpx.Client, port: int, texts: list[str], arguments: list[str]) -> None:
+    """Run `bertforge update` while clients ask, until the server has switched."""
+    first, done = client.get("/tasks").json(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(ask, port, texts, UPDATE_CLIENTS, lambda: not done.is_set())
+        released = not subprocess.run([BERTFORGE, "update", *arguments]).returncode
+        while released and client.get("/tasks").json() == first:
+            done.wait(0.5)
+        done.wait(2)
+        done.set()
+    versions = Counter(one.answer["version"] if one.answer else "failed" for one in load.result())
+    print("Requests during the update:", versions, flush=True)

@@ -22,4 +22,4 @@ def chinese_extra(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise UserError(f"Chinese support needs the package {name}. Run: pip install opencc rjieba") from error
+        raise UserError(f"Chinese support needs the package {name}. Run: pip install opencc pypinyin rjieba") from error

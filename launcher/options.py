@@ -14,7 +14,8 @@ from ..common.settings import flatten
 from ..data.settings import MAX_LOST, Format, Source, TextUnit
 from ..data.tokenizer.cleaning import UnicodeForm
 from ..recipes.loader import setting_names
-from ..serve.settings import STATE, THRESHOLD
+from ..serve.settings import STATE
+from ..tasks.settings import THRESHOLD
 
 DEFAULT = "default: %(default)s"
 MODEL_HELP = "a run directory as RUN[@STEP], a transformers folder or a Hub name"

@@ -9,6 +9,7 @@ from ..common.errors import UserError
 from ..data.readers.records import without_surrogates
 from ..tasks.examples import Example
 from ..tasks.kinds import KIND_NAMES, get_kind
+from ..tasks.request import Context
 from .settings import MAX_REQUEST_CHARACTERS, MAX_REQUEST_TEXTS, MAX_TOP_K, counted_characters
 
 TextList = Annotated[list[str], Field(min_length=1, max_length=MAX_REQUEST_TEXTS)]
@@ -19,7 +20,7 @@ class TooLarge(UserError):
     pass
 
 
-class Question(BaseModel, extra="forbid", allow_inf_nan=False):
+class Question(Context):
     """Give `text`, `text` and `text_pair`, or `question` and `context`. Lists make a batch."""
 
     text: Texts | None = None
@@ -39,13 +40,16 @@ class Question(BaseModel, extra="forbid", allow_inf_nan=False):
         first, second = plain if qa == (None, None) else qa
         if first is None or (qa != (None, None) and (plain != (None, None) or second is None)):
             raise UserError('Give "text", "text" and "text_pair", or "question" and "context".')
+        if self.is_turn and (self.batched or second is not None):
+            raise UserError('A turn of a dialogue has one "text", and the system\'s words in "system".')
+        second = self.system if self.is_turn else second
         if len(counts := {len(part) for part in (first, second) if isinstance(part, list)} or {1}) > 1:
             raise UserError("The two lists must be equally long.")
         firsts, seconds = (part if isinstance(part, list) else [part] * max(counts) for part in (first, second))
         if any(total > MAX_REQUEST_CHARACTERS for total in accumulate(map(counted_characters, (*firsts, *seconds)))):
             raise TooLarge(f"A request is limited to {MAX_REQUEST_CHARACTERS:,} characters. Send less text.")
         return [
-            Example(without_surrogates(text or ""), None if pair is None else without_surrogates(pair))
+            self.added_to(Example(without_surrogates(text or ""), pair and without_surrogates(pair)))
             for text, pair in zip(firsts, seconds, strict=True)
         ]
 
@@ -57,6 +61,7 @@ def _with_fields(base: type[BaseModel], types: dict[str, Any]) -> Any:
 
 _KINDS = list(map(get_kind, KIND_NAMES))
 _ANSWERS = {kind.answer_field: kind.answer_type for kind in _KINDS if kind.answer_field}
+_ANSWERS |= {name: annotation for kind in _KINDS for name, annotation in kind.further_answers.items()}
 
 
 class Correction(_with_fields(Question, _ANSWERS)):  # type: ignore[misc]
@@ -73,7 +78,9 @@ class Answer(_with_fields(BaseModel, dict(chain(*(kind.fields.items() for kind i
 
     top: list[RankedClass] | None = None
     confidence: float | None
+    in_scope: float | None = Field(None, description="The probability that the text is like the training texts")
     defer: bool
+    defer_reason: Literal["out_of_scope", "uncertain"] | None = None
     task: str
     version: str
 

@@ -8,6 +8,7 @@ from datetime import date
 from ..common.errors import UserError
 from ..tasks.calibration import drift_value
 from ..tasks.examples import Example, Prediction
+from ..tasks.scope import reason_to_defer
 from .batcher import Batcher
 from .feedback.report import write_daily_report
 from .metrics import Metrics
@@ -42,29 +43,38 @@ class Service:
         return tasks[task]
 
     async def answer(self, question: Question) -> list[Prediction]:
-        served, examples = self.served(question.task), question.examples()
-        served.predictor.check_input_count(examples[0])
+        served = self.served(question.task)
+        examples = list(map(served.predictor.checked, question.examples()))
         served.predictor.check_top(question.top_k)
         task, answers, field = served.release.task, [], served.kind.answer_field
         predictions = await self.batcher.predict(served.predictor, examples, question.top_k)
         for example, prediction in zip(examples, predictions, strict=True):
-            defer = prediction["confidence"] is not None and prediction["confidence"] < self.settings.threshold
-            self.metrics.answers.labels(task, str(defer).lower()).inc()
+            reason = reason_to_defer(prediction, self.settings.threshold)
+            self.metrics.answers.labels(task, str(bool(reason)).lower()).inc()
             if field:
                 served.drift_monitor.recent.append(drift_value(prediction, served.spec))
-            if field and random.random() < self.settings.sample:
-                self._samples.append(_row(served, "sample", example, prediction, prediction[field]))
-            answers.append(prediction | {"defer": defer, "task": task, "version": served.release.version})
+                self._keep_if_asked(served, example, prediction, bool(reason))
+            verdict = {"defer": bool(reason)} | ({"defer_reason": reason} if reason else {})
+            answers.append(prediction | verdict | {"task": task, "version": served.release.version})
         return answers
+
+    def _keep_if_asked(self, served: ServedModel, example: Example, prediction: Prediction, deferred: bool) -> None:
+        fractions: dict[RowSource, float] = {
+            "sample": self.settings.sample,
+            "deferred": deferred * self.settings.keep_deferred,
+        }
+        for source, fraction in fractions.items():
+            if random.random() < fraction:
+                self._samples.append(_row(served, source, example, prediction, served.kind.answer_in(prediction)))
 
     async def add_correction(self, correction: Correction) -> str:
         """Store a correction, and return its id once it is on disk."""
         served, (example, *_) = self.served(correction.task), correction.examples()
         if not (field := served.kind.answer_field):
             raise UserError(f"The task {served.release.task} takes no corrections.")
-        if correction.batched or (target := correction.model_dump()[field]) is None:
+        if correction.batched or getattr(correction, field) is None:
             raise UserError(f'Give one input, and its correct "{field}".')
-        served.predictor.check_input_count(example)
+        example, target = served.predictor.checked(example), served.kind.answer_in(correction.model_dump())
         served.kind.correct(example, target, served.spec)
         (prediction,) = await self.batcher.predict(served.predictor, [example])
         ids = await asyncio.to_thread(self.registry.store.add, [_row(served, "feedback", example, prediction, target)])
@@ -74,8 +84,9 @@ class Service:
 
     def describe(self, served: ServedModel) -> Facts:
         release, spec, drift = served.release, served.spec, served.drift_monitor.last
-        facts = {"task": release.task, "version": release.version, "kind": spec.kind, "method": spec.method.name}
-        return {**facts, "labels": spec.labels, "drift": drift and drift._asdict()}
+        facts: Facts = {"task": release.task, "version": release.version, "kind": spec.kind, "method": spec.method.name}
+        facts |= {"slots": served.kind.slots(spec)} if served.kind.slots else {}
+        return {**facts, "labels": served.kind.class_names(spec.labels), "drift": drift and drift._asdict()}
 
     async def run_housekeeping(self) -> None:
         """In a loop: test for drift, save samples, load new releases, and write the report when a day ends."""
@@ -97,8 +108,8 @@ class Service:
 
     async def save_samples(self) -> None:
         samples, self._samples = self._samples, []
-        if samples:
-            await asyncio.to_thread(self.registry.store.add, samples)
+        for source in {row.source for row in samples}:
+            await asyncio.to_thread(self.registry.store.add, [row for row in samples if row.source == source])
 
     def _test_for_drift(self) -> None:
         for gauge in (self.metrics.drift, self.metrics.distance):

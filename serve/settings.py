@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..tasks.settings import THRESHOLD
+
 STATE = Path("serve-state")
-THRESHOLD = 0.85
 
 TASK_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 SHORTEST_TOKEN = 16
@@ -30,6 +31,7 @@ class ServeSettings:
     models: Path | None = None
     threshold: float = THRESHOLD
     sample: float = 0.0
+    keep_deferred: bool = False
     queue: int = 400_000  # characters
     drift_minutes: float = 60
     token: str | None = field(default=None, repr=False)

@@ -15,7 +15,8 @@ from ..common.lock import DirectoryLock
 FORMAT_VERSION = 1
 MAX_WAITING = 100_000  # unreviewed rows, for each source
 
-RowSource = Literal["feedback", "sample"]
+# A row is "discovered" once a reviewer has named its cluster. Only such a row may bring a new label.
+RowSource = Literal["feedback", "sample", "deferred", "discovered"]
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS releases (
@@ -121,8 +122,25 @@ class Store:
         return ids
 
     def waiting(self, task: str, count: int) -> list[Row]:
-        """Return unreviewed rows, corrections before samples. Ids are random, so sorting by id shuffles them."""
-        return self._rows("task = ? AND approved IS NULL ORDER BY source, id LIMIT ?", task, count)
+        """Return unreviewed rows, corrections first. Ids are random, so sorting by id shuffles them."""
+        return self._rows("task = ? AND approved IS NULL ORDER BY source = 'deferred', source, id LIMIT ?", task, count)
+
+    def deferred(self, task: str) -> list[Row]:
+        return self._rows("task = ? AND approved IS NULL AND source = 'deferred' ORDER BY id", task)
+
+    def discover(self, approved: Sequence[Row], rejected: Sequence[Row]) -> None:
+        """Record the review of clusters. Each row takes the place of any with its id."""
+        with self._transaction(writing=True) as db:
+            for is_approved, row in (*((True, row) for row in approved), *((False, row) for row in rejected)):
+                values = (
+                    row.id,
+                    *row[:5],
+                    json.dumps(row.prediction),
+                    json.dumps(row.target),
+                    time.time(),
+                    is_approved,
+                )
+                db.execute("INSERT OR REPLACE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?,?9)", values)
 
     def approved(self, task: str, since: float = 0) -> list[Row]:
         return self._rows("task = ? AND approved AND reviewed >= ? ORDER BY stored", task, since)

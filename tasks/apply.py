@@ -15,6 +15,7 @@ from .files.loading import read_task
 from .files.sheets import write_sheet
 from .predictor import Predictor
 from .report import write_report
+from .scope import is_out_of_scope, require_out_of_scope_rows, scope_rates, split_by_scope
 from .scores import score, unknown_labels
 from .settings import FileSettings
 
@@ -27,19 +28,25 @@ def read_for_model(predictor: Predictor, name: str, settings: FileSettings, labe
     has_such_labels = settings.missing == "refuse" and any(map(is_placeholder, spec.labels))
     settings = settings.model_copy(update={"task": spec.kind} | ({"missing": "keep"} if has_such_labels else {}))
     expected = Expected(spec.columns, spec.pairs, bool(spec.pairs) or (spec.pairs is None and not spec.labels))
+    expected = expected._replace(reads_times=not labelled and bool(spec.slot_schema and spec.slot_schema.has_times))
     file = read_task(name, settings, labelled, split, expected)
     name = without_secrets(name)
     try:
-        predictor.check_input_count(file.examples[0])
+        predictor.checked(file.examples[0])
     except UserError as error:
         raise UserError(f"{error} Name the columns of {name} with data.text=NAME and data.pair=NAME.") from error
     if not labelled:
         return file
-    examples = predictor.model.kind.match_labels(file.examples, spec)
+    # Rows that are out of scope need no label of the model's.
+    outside = [is_out_of_scope(example, settings.out_of_scope) for example in file.examples]
+    inside = [example for example, is_outside in zip(file.examples, outside, strict=True) if not is_outside]
+    matched = predictor.model.kind.match_labels(inside, spec)
+    remaining = iter(matched)
+    examples = [one if is_outside else next(remaining) for one, is_outside in zip(file.examples, outside, strict=True)]
     pairs = zip(file.examples, examples, strict=True)
     if renamed := {f"{old.label} as {new.label}" for old, new in pairs if old.label != new.label}:
         warn(f"Reading the label {', '.join(sorted(renamed)[:10])}.")
-    if unknown := unknown_labels(examples, spec):
+    if unknown := unknown_labels(matched, spec):
         warn(f"The model lacks {len(unknown):,} labels of {name}, such as {min(unknown)}. Their rows count as wrong.")
     return file._replace(examples=examples)
 
@@ -74,16 +81,26 @@ def json_lines(rows: list[Prediction]) -> bytes:
 
 
 def evaluate_file(
-    predictor: Predictor, name: str, settings: FileSettings, split: str, report: Path | None
+    predictor: Predictor, name: str, settings: FileSettings, split: str, report: Path | None, threshold: float
 ) -> dict[str, float]:
+    """Rows that are out of scope count only in out_of_scope_deferred."""
     if report:
         require_empty(report)
+    spec, kind = predictor.model.spec, predictor.model.kind
     examples = read_for_model(predictor, name, settings, True, split).examples
-    predictions = predictor.predict(examples)
-    scored = score(predictor.model.spec.kind, examples, predictions)
+    label = settings.out_of_scope or spec.out_of_scope
+    if settings.out_of_scope:
+        require_out_of_scope_rows(examples, settings.out_of_scope, kind)
+    inside, predictions, outside = split_by_scope(examples, predictor.predict(examples), label)
+    rates = scope_rates(predictions, outside, threshold) if label else {}
+    if not inside:
+        if report:
+            raise UserError("Every row is out of scope, and a --report needs some that are not.")
+        return rates | {"rows": len(examples)}
+    scored = score(spec.kind, inside, predictions)
     if unlearnt := scored.never_right():
         warn(f"No row of these classes is predicted correctly: {listed(unlearnt)}.")
     if report:
         with new_directory(report) as staging:
-            write_report(staging, predictor.model.kind, examples, predictions, scored)
-    return {**scored.scores, **scored.counts, "rows": len(examples)}
+            write_report(staging, kind, inside, predictions, scored, outside, **rates)
+    return {**scored.scores, **rates, **scored.counts, "rows": len(examples)}

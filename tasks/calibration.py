@@ -1,5 +1,7 @@
 """Calibrate confidences on the dev set, so that about 90% of the predictions with confidence 0.9 are correct."""
 
+import random
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,28 +9,57 @@ from scipy.optimize import minimize
 
 from .examples import Example, Prediction
 from .kinds import get_kind
-from .models.spec import Spec
-from .predictor import decode, log_odds
+from .models.neighbours import NEAREST, Neighbours
+from .models.spec import Scope, Spec
+from .predictor import Predictor, decode_all, log_odds
+from .scope import is_out_of_scope, standardised
 from .scores import score
-from .windows import Output
 
 MAX_DEV_OUTPUTS = 2_000  # kept in the Spec, as the reference for the drift test
 LOG_SLOPE_PRIOR_STD = 0.5
+MAX_NEIGHBOURS, MAX_NEIGHBOURS_OF_A_CLASS = 10_000, 500
+SEPARATIONS = (2.0, 4.0)  # the least and the most, in standard deviations
+RIVAL_EXCESS = 0.5  # training has pushed the known classes apart, and an unknown one lies this much nearer
+MIN_SPREAD = 0.6  # of the distances; a small or repetitive dev set would make any new wording look out of scope
 
 
-def calibrate(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output]) -> tuple[Spec, list[Prediction]]:
-    def predictions() -> list[Prediction]:
-        return [decode(example, output, spec) for example, output in zip(dev, outputs, strict=True)]
+def remember_scope(predictor: Predictor, training: Sequence[Example]) -> None:
+    """Keep the vectors of some training texts of each class."""
+    model, by_class = predictor.model, defaultdict(list)
+    for example in random.Random(0).sample(training, len(training)):
+        if not is_out_of_scope(example, model.spec.out_of_scope):
+            by_class[example.label].append(example)
+    names = model.kind.class_names(model.spec.labels)
+    most = min(MAX_NEIGHBOURS_OF_A_CLASS, max(NEAREST, MAX_NEIGHBOURS // len(names)))
+    rows = [(number, one) for number, name in enumerate(names) for one in list(dict.fromkeys(by_class[name]))[:most]]
+    vectors = np.stack([vector for _, vector in predictor.outputs_and_vectors([example for _, example in rows])])
+    model.neighbours = Neighbours.of(vectors, np.array([number for number, _ in rows]), len(names))
 
-    spec, kind = spec.model_copy(update={"temperature": 1.0, "platt": (1.0, 0.0)}), get_kind(spec.kind)
+
+def calibrate(predictor: Predictor, dev: Sequence[Example], share: float) -> tuple[Spec, list[Prediction]]:
+    """Return the fitted Spec and its predictions. `share` is the expected fraction of inputs that are out of scope."""
+    model, kind = predictor.model, predictor.model.kind
+    spec = model.spec.model_copy(update={"temperature": 1.0, "platt": (1.0, 0.0), "scope": None})
+    outputs, runners_up = [], []
+    for output, vector in predictor.outputs_and_vectors(dev, with_vectors=model.neighbours is not None):
+        outputs.append(output._replace(distance=predictor.distance(output, vector)))
+        runners_up.append(predictor.distance(output, vector, rank=1))
     if kind.fit_thresholds:
         spec = spec.model_copy(update={"thresholds": kind.fit_thresholds(spec, dev, outputs)})
     if kind.fit_temperature:
         spec = spec.model_copy(update={"temperature": kind.fit_temperature(spec, dev, outputs)})
-    elif (raw := predictions())[0]["confidence"] is not None:
-        correct = [not error for error in score(spec.kind, dev, raw).errors]
-        spec = spec.model_copy(update={"platt": _fit_platt([one["confidence"] for one in raw], correct)})
-    final = predictions()
+    inside = [index for index, example in enumerate(dev) if not is_out_of_scope(example, spec.out_of_scope)]
+    examples, in_scope_outputs = [dev[index] for index in inside], [outputs[index] for index in inside]
+    raw = decode_all(examples, in_scope_outputs, spec.model_copy(update={"out_of_scope": None}))
+    if raw[0]["confidence"] is not None and (model.neighbours or not kind.fit_temperature):
+        own, rivals = [outputs[index].distance for index in inside], [runners_up[index] for index in inside]
+        scope = _fit_scope(model.neighbours, own, rivals, share) if model.neighbours else None
+        distances = [standardised(distance, scope) if scope else 0.0 for distance in own]
+        correct = [not error for error in score(spec.kind, examples, raw).errors]
+        slope, shift, weight = _fit_platt([one["confidence"] for one in raw], correct, distances)
+        scope = scope and scope.model_copy(update={"weight": weight})
+        spec = spec.model_copy(update={"platt": (slope, shift), "scope": scope})
+    final = decode_all(dev, outputs, spec)
     if kind.embeds:  # a vector has no one value that could drift
         return spec, final
     watched = np.sort([drift_value(prediction, spec) for prediction in final])
@@ -41,15 +72,27 @@ def drift_value(prediction: Prediction, spec: Spec) -> float:
     return float(prediction[get_kind(spec.kind).answer_field if prediction["confidence"] is None else "confidence"])
 
 
-def _fit_platt(confidences: list[float], correct: list[bool]) -> tuple[float, float]:
-    """Fit Platt scaling. A prior keeps the slope near 1 when errors are few, so that a low confidence stays low."""
+def _fit_scope(neighbours: Neighbours, own: list[float | None], rivals: list[float | None], share: float) -> Scope:
+    """A text lies about as far from its second likeliest class as one of an unknown class lies from its first."""
+    near, far = ([one for one in distances if one is not None] or [0.0] for distances in (own, rivals))
+    mean, spread = float(np.mean(near)), max(MIN_SPREAD, float(np.std(near)))
+    separation = float(np.clip((np.median(far) - mean) / spread - RIVAL_EXCESS, *SEPARATIONS))
+    return Scope(fingerprint=neighbours.fingerprint(), share=share, mean=mean, spread=spread, separation=separation)
+
+
+def _fit_platt(confidences: list[float], correct: list[bool], distances: list[float]) -> tuple[float, float, float]:
+    """Fit Platt scaling, with a further weight for the standardised distance, which may only lower the confidence.
+
+    A prior keeps the slope near 1 when errors are few, so that a low confidence stays low.
+    """
     odds, smoothing = log_odds(np.array(confidences)), 1 / (len(correct) + 2)
     smoothed = np.where(correct, 1 - smoothing, smoothing)
 
-    def loss(slope_and_shift: Sequence[float]) -> float:
-        slope, shift = slope_and_shift
-        fitted, prior = slope * odds + shift, (np.log(slope) / LOG_SLOPE_PRIOR_STD) ** 2 / 2
+    def loss(parameters: Sequence[float]) -> float:
+        slope, shift, weight = parameters
+        fitted = slope * odds + shift + weight * np.array(distances)
+        prior = (np.log(slope) / LOG_SLOPE_PRIOR_STD) ** 2 / 2 + weight**2 / 2
         return float((np.logaddexp(0, fitted) - smoothed * fitted).sum() + prior)
 
-    slope, shift = minimize(loss, (1, 0), bounds=((1e-3, None), (None, None))).x
-    return float(slope), float(shift)
+    slope, shift, weight = minimize(loss, (1, 0, 0), bounds=((1e-3, None), (None, None), (None, 0))).x
+    return float(slope), float(shift), float(weight)

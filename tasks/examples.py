@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ Prediction = dict[str, Any]  # the fields of the task's kind, and "confidence"
 OUTSIDE = "O"
 
 WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+|\S")
+_LETTER = rf"[^\W{CHINESE}]"  # Chinese has no spaces, so a word may begin or end at any of its characters
+WORD_START, WORD_END = f"(?:(?<!{_LETTER})|(?!{_LETTER}))", f"(?:(?!{_LETTER})|(?<!{_LETTER}))"
 # Chinese, Japanese, Thai, Lao, Burmese and Khmer are written without spaces.
 _UNSPACED = re.compile(rf"[{CHINESE}\u3001-\u30ff\uff01-\uff5e\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 _ENTITY_TAG = re.compile(r"([BIESMLU])[-_](.+)")
@@ -23,9 +26,20 @@ class Answer(NamedTuple):
     start: int | None  # None if the context does not contain the text
 
 
+State = Mapping[str, Any]  # a dialogue's value for each slot: a text, or {"text": ..., "value": ...} if it has a type
+NO_STATE: State = {}
+
+
+class Turn(NamedTuple):
+    before: State = NO_STATE
+    offer: State = NO_STATE  # the values that the system has just proposed
+    after: State | None = None  # the true state, if it is known
+    dialogue: str | None = None  # its id in a file, where the model's own state replaces `before` in a prediction
+
+
 @dataclass(frozen=True)
 class Example:
-    """In question answering, `text` is the question and `pair` is the context."""
+    """`pair` is a second text: the context of a question, or in a dialogue what the system has said before `text`."""
 
     text: str
     pair: str | None = None
@@ -35,6 +49,10 @@ class Example:
     words: tuple[Span, ...] | None = None  # set if the file has already split the text into words
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None  # empty for an unanswerable question
+    turn: Turn | None = field(default=None, hash=False)
+    time: datetime | None = field(default=None, compare=False)  # to which a date in the text is relative
+    timezone: str | None = field(default=None, compare=False)
+    generated: str = field(default="", compare=False)  # by which augmentation, if any
     location: str = field(default="", compare=False)  # such as "line 3", for messages
     id: str | None = field(default=None, compare=False)
 
@@ -46,6 +64,10 @@ class Example:
 
     def gaps(self) -> list[str]:
         return [self.text[one[1] : two[0]] for one, two in pairwise(self.word_spans())]
+
+    def with_words(self, words: Sequence[str], tags: Sequence[str] | None, gaps: Sequence[str]) -> "Example":
+        joined = tagged(words, tags, gaps=gaps)
+        return replace(self, text=joined.text, words=joined.words, tags=joined.tags)
 
 
 class TaskFile(NamedTuple):
@@ -86,3 +108,14 @@ def as_bio(tag: str) -> str:
 def inside(tag: str) -> str:
     """Return the tag that continues `tag`: I-PER for B-PER."""
     return f"I-{tag[2:]}" if tag.startswith("B-") else tag
+
+
+def text_of(value: Any) -> str:
+    """Return a value of a dialogue's state as it was said."""
+    return str(value["text"] if isinstance(value, dict) else value)
+
+
+def whole_words(text: str) -> re.Pattern[str]:
+    """Return a pattern that finds a text in any letter case, but not inside a word."""
+    inner = r"\s+".join(map(re.escape, text.split())) or "(?!)"
+    return re.compile(f"{WORD_START}{inner}{WORD_END}", re.IGNORECASE)

@@ -19,7 +19,7 @@ from .predictor import Predictor
 from .scores import score
 from .settings import FileSettings, FinetuneSettings
 
-PROTOCOL = ("train.epochs=3", "train.batch=32", "train.keep=last", "window.length=128")
+PROTOCOL = ("train.epochs=3", "train.batch=32", "train.keep=last", "window.length=128", "train.out_of_scope_share=0")
 _POSITIVE = ("1", "equivalent", "duplicate")
 
 

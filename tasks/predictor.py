@@ -1,6 +1,7 @@
 """Run a task model on examples. `predict`, `evaluate`, fine-tuning and the server all use this module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,10 +10,13 @@ import torch
 from scipy.special import expit, logit
 
 from ..common.errors import UserError
-from .examples import Example, Prediction
+from .examples import Example, Prediction, State, Turn
 from .kinds import get_kind
+from .models.neighbours import Vectors
 from .models.spec import Spec
 from .models.task_model import TaskModel
+from .scope import in_scope_probability, standardised
+from .slots.values import load_parsers
 from .windows import Output, Window, WindowLogits, Windows
 
 CHUNK = 2_048  # examples that are sorted by length together
@@ -23,12 +27,13 @@ CPU_LIMITS, GPU_LIMITS = (512, 16), (16_384, 4_096)
 class Predictor:
     def __init__(self, model: TaskModel) -> None:
         self.model, self.windows = model, Windows(model.tokenizer, model.spec)
+        if model.spec.slot_schema:
+            load_parsers(model.spec.slot_schema)
 
     def predict(self, examples: Sequence[Example], top: int = 0) -> list[Prediction]:
         """With `top`, each prediction also lists that many of the likeliest classes."""
         self.check_top(top)
-        outputs = zip(examples, self.outputs(examples), strict=True)
-        return [decode(example, output, self.model.spec, top) for example, output in outputs]
+        return decode_all(examples, self.outputs(examples), self.model.spec, top)
 
     def check_top(self, top: int) -> None:
         if top < 0 or (top and not self.model.kind.probabilities):
@@ -36,28 +41,54 @@ class Predictor:
                 f"top_k takes a number of classes of a classifier. This model is for {self.model.spec.kind}."
             )
 
-    def check_input_count(self, example: Example) -> None:
+    def checked(self, example: Example) -> Example:
+        """Refuse an input that the model does not take. The first turn of a dialogue may be a bare text."""
+        if self.model.kind.has_state:
+            return replace(example, pair=example.pair or "", turn=example.turn or Turn())
+        if example.turn is not None:
+            raise UserError(f"system, state and offer are for a dialogue. This model is for {self.model.spec.kind}.")
         pairs = self.model.spec.pairs
         if pairs is not None and pairs != (example.pair is not None):
             names = " and ".join(self.model.kind.input_names)
             takes, got = (f"two texts ({names})", "one text") if pairs else ("one text", "two")
             raise UserError(f"The model takes {takes}, and got {got}.")
+        return example
 
     def outputs(self, examples: Sequence[Example]) -> Iterator[Output]:
+        for output, vector in self.outputs_and_vectors(examples, with_vectors=self.model.neighbours is not None):
+            yield output._replace(distance=self.distance(output, vector))
+
+    def distance(self, output: Output, vector: Vectors, rank: int = 0) -> float | None:
+        """Return how far a text is from the training texts of its likeliest class in scope, or of the next one."""
+        if not self.model.neighbours:
+            return None
+        spec = self.model.spec
+        ranked = np.argsort([1 if name == spec.out_of_scope else -p for name, p in _by_class(output, spec).items()])
+        return self.model.neighbours.distance(vector, int(ranked[rank])) if rank < len(ranked) else None
+
+    def outputs_and_vectors(
+        self, examples: Sequence[Example], with_vectors: bool = True
+    ) -> Iterator[tuple[Output, Vectors]]:
+        """The vector of a long text is the mean of its windows'."""
         for start in range(0, len(examples), CHUNK):
             encoded = list(map(self.windows.encode, examples[start : start + CHUNK]))
-            logits = iter(self._run([window for one in encoded for window in one.windows]))
-            yield from (Output(one, list(islice(logits, len(one.windows)))) for one in encoded)
+            results = iter(self._run([window for one in encoded for window in one.windows], with_vectors))
+            for one in encoded:
+                logits, vectors = zip(*islice(results, len(one.windows)), strict=True)
+                yield Output(one, list(logits)), np.add.reduce(vectors) / len(vectors)
 
     @torch.inference_mode()
-    def _run(self, windows: list[Window]) -> list[WindowLogits]:
+    def _run(self, windows: list[Window], with_vectors: bool) -> list[tuple[WindowLogits, Vectors]]:
         self.model.net.eval()
-        by_index: dict[int, WindowLogits] = {}
+        by_index: dict[int, tuple[WindowLogits, Vectors]] = {}
         for batch in self._batches([len(window.ids) for window in windows]):
-            logits = self.model.logits(self.windows.padded([windows[index] for index in batch]))
+            inputs, no_vectors = self.windows.padded([windows[index] for index in batch]), torch.empty(len(batch), 0)
+            logits, vectors = (
+                self.model.logits_and_vectors(inputs) if with_vectors else (self.model.logits(inputs), no_vectors)
+            )
             if logits.isnan().any():
                 raise UserError("The model outputs NaN, so its weights are broken. Retrain with a lower optimizer.lr.")
-            by_index.update(zip(batch, logits.cpu().numpy(), strict=True))
+            by_index.update(zip(batch, zip(logits.cpu().numpy(), vectors.cpu().numpy(), strict=True), strict=True))
         return [by_index[index] for index in range(len(windows))]
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
@@ -75,16 +106,47 @@ class Predictor:
             yield batch
 
 
-def decode(example: Example, output: Output, spec: Spec, top: int = 0) -> Prediction:
+def decode_all(examples: Sequence[Example], outputs: Iterable[Output], spec: Spec, top: int = 0) -> list[Prediction]:
+    """Each turn of a file's dialogue starts from the state that the model has reached, and not from the true one."""
+    predictions, states = [], dict[str, State]()
+    for example, output in zip(examples, outputs, strict=True):
+        turn = example.turn
+        if turn and turn.dialogue in states:
+            example = replace(example, turn=turn._replace(before=states[turn.dialogue]))
+        predictions.append(_decode(example, output, spec, top))
+        if turn and turn.dialogue:
+            states[turn.dialogue] = predictions[-1]["state"]
+    return predictions
+
+
+def _decode(example: Example, output: Output, spec: Spec, top: int = 0) -> Prediction:
     kind, (slope, shift) = get_kind(spec.kind), spec.platt
     prediction = kind.decode(example, output, spec)
-    if top and kind.probabilities:
-        probabilities = kind.probabilities(output, spec)
-        likeliest = np.argsort(-probabilities, kind="stable")[:top]
-        prediction["top"] = [{"label": spec.labels[at], "probability": float(probabilities[at])} for at in likeliest]
+    if top:
+        likeliest = sorted(_by_class(output, spec).items(), key=lambda pair: -pair[1])[:top]
+        prediction["top"] = [{"label": label, "probability": probability} for label, probability in likeliest]
+    if spec.scope:
+        shift += spec.scope.weight * standardised(output.distance, spec.scope)
     if (slope, shift) != (1, 0):
         prediction["confidence"] = float(expit(slope * log_odds(prediction["confidence"]) + shift))
+    if spec.scope or spec.out_of_scope:
+        prediction["in_scope"] = _in_scope(prediction, output, spec)
+        prediction["confidence"] *= prediction["in_scope"]
     return prediction
+
+
+def _in_scope(prediction: Prediction, output: Output, spec: Spec) -> float:
+    by_distance = in_scope_probability(output.distance, spec.scope) if spec.scope else 1.0
+    if spec.out_of_scope is None:
+        return by_distance
+    by_class = 1 - float(_by_class(output, spec)[spec.out_of_scope])
+    return 0.0 if prediction["label"] == spec.out_of_scope else by_distance * by_class
+
+
+def _by_class(output: Output, spec: Spec) -> dict[str, float]:
+    kind = get_kind(spec.kind)
+    assert kind.probabilities
+    return dict(zip(kind.class_names(spec.labels), kind.probabilities(output, spec).tolist(), strict=True))
 
 
 def log_odds(confidence: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix
 
@@ -13,6 +14,7 @@ from .examples import Example, Prediction
 from .files.sheets import write_sheet
 from .kinds.kind import Kind, Scored
 from .scores import confidence_bins
+from .settings import THRESHOLD
 
 REPORT, SCORES = "report", "scores.json"  # the folder in a fine-tuned model, and a file in it
 WORST_ERRORS = 100
@@ -25,8 +27,10 @@ def write_report(
     examples: Sequence[Example],
     predictions: Sequence[Prediction],
     scored: Scored,
+    outside: Sequence[Prediction] = (),
     **facts: Any,
 ) -> None:
+    """`outside` are the predictions for further examples, which are out of scope."""
     folder.mkdir(exist_ok=True)
     (folder / SCORES).write_text(json.dumps({**scored.scores, "rows": len(examples), **facts}, indent=1))
     if scored.classes:
@@ -44,6 +48,7 @@ def write_report(
     write_sheet(folder / "errors.csv", rows)
     if "calibration_error" in scored.scores:
         draw_confidence(folder / "confidence.png", [one["confidence"] for one in predictions], scored.errors)
+        _write_coverage(folder, predictions, scored.errors, outside)
     if scored.confusion:
         _draw_confusion(folder / "confusion.png", *scored.confusion)
 
@@ -59,6 +64,48 @@ def draw_confidence(path: Path, confidences: Sequence[float], errors: Sequence[f
     axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(-0.03, 1.06), ylim=(-0.06, 1.03))
     axes.legend(loc="upper left")
     figure.savefig(path, dpi=120)
+
+
+def _write_coverage(
+    folder: Path, inside: Sequence[Prediction], errors: Sequence[float], outside: Sequence[Prediction]
+) -> None:
+    """Show what each threshold gives, as a table and as a plot."""
+    confidences, correct = np.array([one["confidence"] for one in inside]), np.array(errors) == 0
+    others, rows = np.array([one["confidence"] for one in outside]), list[dict[str, float]]()
+    for threshold in (percent / 100 for percent in range(100)):
+        if (answered := confidences >= threshold).any():
+            rows.append(
+                {
+                    "threshold": threshold,
+                    "answered": float(answered.mean()),
+                    "accuracy": float(correct[answered].mean()),
+                }
+            )
+            rows[-1] |= {"out_of_scope_deferred": float((others < threshold).mean())} if outside else {}
+    write_sheet(folder / "coverage.csv", rows)
+    figure = Figure(figsize=(6, 5), layout="constrained")
+    axes = figure.subplots()
+    curves = {"accuracy": "accuracy of the answers", "out_of_scope_deferred": "out of scope and deferred"}
+    for column in curves.keys() & rows[0].keys():
+        axes.plot(
+            [row["answered"] for row in rows],
+            [row[column] for row in rows],
+            label=curves[column],
+            color=f"C{list(curves).index(column)}",
+        )
+        for row in (row for row in rows if row["threshold"] in (0.5, THRESHOLD, 0.95)):
+            axes.annotate(
+                f"{row['threshold']}",
+                (row["answered"], row[column]),
+                xytext=(-30, -20),
+                textcoords="offset points",
+                fontsize=8,
+                arrowprops={"arrowstyle": "-"},
+            )
+    axes.set(xlabel="Coverage: the fraction of the texts in scope that are answered", title="By threshold")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")
+    figure.savefig(folder / "coverage.png", dpi=120)
 
 
 def _draw_confusion(path: Path, truth: list[str], predicted: list[str]) -> None:

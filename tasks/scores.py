@@ -10,21 +10,28 @@ from .examples import Example, Prediction
 from .kinds import get_kind
 from .kinds.kind import Scored
 from .models.spec import Spec
+from .scope import is_out_of_scope
 
 CONFIDENCE_BINS = 10
 
 
 def unknown_labels(examples: Sequence[Example], spec: Spec) -> set[str]:
     given = {label for example in examples for label in example.labels or [example.label] if isinstance(label, str)}
-    return given - {*spec.labels} if spec.labels else set()
+    return given - {*get_kind(spec.kind).class_names(spec.labels)} if spec.labels else set()
 
 
-def score(kind: str, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
+def score(
+    kind: str, examples: Sequence[Example], predictions: Sequence[Prediction], out_of_scope: str | None = None
+) -> Scored:
     with warnings.catch_warnings(action="ignore"):  # about classes that are never predicted, and constant predictions
         scored = get_kind(kind).score(examples, predictions)
     scores = {name: float(np.nan_to_num(value)) for name, value in scored.scores.items()}
     if predictions[0]["confidence"] is not None:
-        bins = confidence_bins([prediction["confidence"] for prediction in predictions], scored.errors)
+        # A text that is out of scope has no right answer.
+        errors = [
+            error or is_out_of_scope(one, out_of_scope) for one, error in zip(examples, scored.errors, strict=True)
+        ]
+        bins = confidence_bins([prediction["confidence"] for prediction in predictions], errors)
         gaps = (count * abs(confidence - accuracy) for confidence, accuracy, count in bins)
         scores["calibration_error"] = sum(gaps) / len(examples)
     return replace(scored, scores=scores)

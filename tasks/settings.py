@@ -1,13 +1,15 @@
 """Settings for reading a task's files and for fine-tuning."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from ..common.card import CardSettings
 from ..data.settings import MAX_LOST
 from .kinds import KindName
+
+THRESHOLD = 0.85  # a prediction with a lower confidence is deferred
 
 MethodName = Literal["full", "unfreeze", "lora", "adapter", "prompt"]
 
@@ -34,12 +36,16 @@ class FileSettings(_Section, frozen=True):
     pair: str | None = None
     label: str | None = None
     negative: str | None = None
+    slots: str | None = None
+    time: str | None = None
+    out_of_scope: str | None = None
     missing: Literal["refuse", "skip", "keep"] = "refuse"
     encoding: str = "utf-8"
 
 
-class TrainingFileSettings(FileSettings, frozen=True):
+class TrainingFileSettings(FileSettings, frozen=True, serialize_by_alias=True):
     max_lost: float = Field(MAX_LOST, ge=0, le=1)
+    schema_: Path | None = Field(None, alias="schema")  # BaseModel has a method of that name
 
 
 class WindowSettings(_Section, frozen=True):
@@ -64,6 +70,7 @@ class TrainSettings(_Section, frozen=True):
     batch: int = Field(32, ge=1)
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     dev_share: float = Field(0.1, gt=0, lt=1)
+    out_of_scope_share: float = Field(0.1, ge=0, le=0.5)
     keep: Literal["best", "last"] = "best"
 
 
@@ -77,7 +84,16 @@ class OptimizerSettings(_Section, frozen=True):
 class AugmentSettings(_Section, frozen=True):
     share: float | None = Field(None, ge=0, le=1)
     typos: float = Field(0.15, ge=0, le=1)
+    homophones: float = Field(0, ge=0, le=1)
     synonyms: Path | None = None
+    slot_values: float = Field(0, ge=0, le=10)
+    paraphrases: Path | None = None
+
+    @model_validator(mode="after")
+    def _require_copies(self) -> Self:
+        if self.homophones and self.share is None:
+            raise ValueError("augment.homophones changes the copies that augment.share makes, so set that too")
+        return self
 
 
 class ReadingSettings(_Section, frozen=True):

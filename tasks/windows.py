@@ -31,6 +31,7 @@ class Window(NamedTuple):
 class Encoded(NamedTuple):
     windows: list[Window]
     offsets: list[Span]  # the character span of each token of the example's last text
+    of_first_text: "Encoded | None" = None  # in a pair: the same windows, but with the tokens of the first text
 
     def tokens_of(self, span: Span) -> range:
         start = bisect_right(self.offsets, span[0], key=itemgetter(1))
@@ -45,6 +46,7 @@ class Output(NamedTuple):
 
     encoded: Encoded
     windows: list[WindowLogits]
+    distance: float | None = None  # from the training texts, if the model knows its scope
 
 
 class Windows:
@@ -69,19 +71,20 @@ class Windows:
         # The shorter of two texts stays whole if it takes no more than half of the window.
         rooms = [room] if len(sides) == 1 else [room - min(other, (room + 1) // 2) for other in reversed(lengths)]
         cuts = [self._cut(length, size) for length, size in zip(lengths, rooms, strict=True)]
-        windows, count = [], max(map(len, cuts))
+        count, views = max(map(len, cuts)), [Encoded([], offsets) for _, offsets in sides]
         for number in range(count):
             parts = [cut[number * len(cut) // count] for cut in cuts]
             ids: list[int] = []
             segments: list[int] = []
+            starts = {}
             for side, token, segment in template:
                 piece = [token] if side is None else sides[side][0][parts[side].start : parts[side].stop]
-                if side is not None:
-                    first = len(ids)
+                starts[side] = len(ids)
                 ids += piece
                 segments += [segment] * len(piece)
-            windows.append(Window(ids, segments, parts[-1], first))
-        return Encoded(windows, sides[-1][1])
+            for index, view in enumerate(views):
+                view.windows.append(Window(ids, segments, parts[index], starts[index]))
+        return views[-1]._replace(of_first_text=views[0] if len(views) > 1 else None)
 
     def lost_text(self, examples: Sequence[Example]) -> LostText:
         texts = [self._cleaning(text) for one in examples for text in (one.text, one.pair) if text]

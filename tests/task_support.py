@@ -84,3 +84,57 @@ def multilabel_rows(count=200, seed=0):
         labels = rng.sample(list(COLOURS), rng.choice((0, 1, 1, 2, 3)))
         rows.append({"text": " ".join([*filler(rng), *map(COLOURS.get, labels)]), "labels": labels})
     return rows
+
+
+TOPICS = {
+    "files": "file path directory open read",
+    "numbers": "integer float number sum zero",
+    "errors": "error raise exception try except",
+    "classes": "class method instance attribute self",
+}
+
+
+def topic_rows(topics, each, seed=0):
+    """Each text has some words of its topic, and none of another."""
+    rng = random.Random(seed)
+    return [
+        {"text": " ".join(rng.choices(TOPICS[topic].split(), k=rng.randint(4, 6))), "label": topic}
+        for _ in range(each)
+        for topic in topics
+    ]
+
+
+def slot_rows(count=200, seed=0):
+    """Requests to paint or to wash, with a colour and a day in either order, and each slot marked in the text."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        intent = rng.choice(("paint", "wash"))
+        slots = [f"[{rng.choice(list(COLOURS.values()))}](colour)", f"[{rng.choice(('today', 'yesterday'))}](day)"]
+        words = [intent, *rng.choices(FILLER, k=rng.randint(0, 2)), *rng.sample(slots, rng.randint(0, 2))]
+        rows.append({"text": " ".join(words), "intent": intent})
+    return rows
+
+
+def dialogue_rows(count=60, seed=0):
+    """Turns that set, keep, clear or accept a colour, or say that it does not matter, and set a size or a day."""
+    rng, rows = random.Random(seed), []
+    for dialogue in range(count):
+        state = {}
+        for _ in range(5):
+            colour = rng.choice(list(COLOURS.values()))
+            system, text, changes = rng.choice(
+                [
+                    ("", f"a {colour} object", {"colour": colour}),
+                    ("which one", f"the {colour}", {"colour": colour}),
+                    ("which one", "any", {"colour": "dontcare"}),
+                    ("", "remove it", {"colour": None}),
+                    ("is this right", "yes", {"colour": colour}),
+                    ("is this right", "no", {}),
+                    ("", "not large", {"size": "small"}),
+                    ("", "for today", {"day": "today"}),
+                ]
+            )
+            offer = {"offer": {"colour": colour}} if system == "is this right" else {}
+            state = {slot: value for slot, value in (state | changes).items() if value}
+            rows.append({"dialogue": dialogue, "system": system, "text": text, "state": state, **offer})
+    return rows

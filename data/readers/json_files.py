@@ -23,6 +23,7 @@ from .records import (
 )
 
 _DECODER = json.JSONDecoder(strict=False)
+_PARTS_OF_A_RECORD = {"answers", "entities", "slots", "spans", "turns", "dialogue"}  # lists that wrap no records
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
@@ -81,7 +82,7 @@ def _object_items(text: str, path: FilePath, request: Request) -> Iterable[Any]:
         values = list(values.values()) if isinstance(values, dict) and all(map(str.isdecimal, values)) else values
         return (value if value is not None else "" for value in values) if isinstance(values, list) else [whole]
     lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    return lists[0] if len(lists) == 1 and (request.only_column or "answers" not in whole) else [whole]
+    return lists[0] if len(lists) == 1 and (request.only_column or not whole.keys() & _PARTS_OF_A_RECORD) else [whole]
 
 
 def _array_items(text: str, chunks: Iterator[str], path: FilePath, encoding: str) -> Iterable[Any]:

@@ -5,6 +5,6 @@ Slow imports, such as torch, are inside the functions, so that --help is quick.
 
 COMMANDS = [
     *("demo", "tokenizer", "prepare", "propose-terms", "add-terms", "inspect", "plan", "pretrain", "doctor", "slurm"),
-    *("export", "fill-mask", "evaluate", "compare", "finetune", "predict", "embed", "glue"),
-    *("serve", "review", "approve", "report", "update"),
+    *("export", "fill-mask", "evaluate", "compare", "finetune", "predict", "embed", "paraphrase", "glue"),
+    *("serve", "review", "discover", "approve", "report", "update"),
 ]

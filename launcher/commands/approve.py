@@ -1,4 +1,4 @@
-"""Import the verdicts from a spreadsheet that `bertforge review` wrote."""
+"""Import the verdicts from a spreadsheet that `bertforge review` or `bertforge discover` wrote."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -16,12 +16,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ...serve.feedback.corrections import spec_of
-    from ...serve.feedback.review import import_review
+    from ...serve.feedback.discovery import import_clusters
+    from ...serve.feedback.review import import_review, read_sheet
 
     store = Store(args.state)
     release = store.serving(args.task)
-    spec = spec_of(release)
-    approved, rejected, waiting, edited = import_review(store, release.task, spec, args.sheet, args.encoding)
+    spec, lines = spec_of(release), read_sheet(args.sheet, args.encoding)
+    if lines and "cluster" in lines[0].fields:
+        print(*import_clusters(store, release, spec, args.sheet, lines, args.encoding), sep="\n")
+        print("`bertforge update` learns these queries.")
+        return
+    approved, rejected, waiting, edited = import_review(store, release.task, spec, args.sheet, lines)
     print(f"{approved:,} rows are approved, {rejected:,} rejected and {waiting:,} left waiting.")
     if edited:
         warn(

@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default=ServeSettings.host, help="any other than %(default)s needs BERTFORGE_TOKEN")
     parser.add_argument("--port", type=int, default=ServeSettings.port, metavar="N", help=f"the TCP port; {DEFAULT}")
     parser.add_argument("--sample", type=fraction, default=0, metavar="FRACTION", help="inputs to store for review")
+    parser.add_argument("--keep-deferred", action="store_true", help="store deferred inputs, for `bertforge discover`")
     queue, drift = f"the backlog at which requests get 503; {DEFAULT}", f"time between drift tests; {DEFAULT}"
     parser.add_argument("--queue", type=positive, default=ServeSettings.queue, metavar="CHARACTERS", help=queue)
     parser.add_argument("--drift-minutes", type=float, default=ServeSettings.drift_minutes, metavar="N", help=drift)

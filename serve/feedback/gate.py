@@ -12,12 +12,14 @@ from ...common.files import replace_text
 from ...common.hashing import key
 from ...tasks.examples import Example
 from ...tasks.kinds.kind import Scored
+from ...tasks.models.finding import read_spec
 from ...tasks.models.opening import open_task_model
 from ...tasks.predictor import Predictor
-from ...tasks.scores import score
-from ..store import Store
+from ...tasks.scores import score, unknown_labels
+from ..store import Release, Store
 
 MARGIN = 0.01  # of the main metric, or one dev row's worth if that is more
+NEW_CLASS_MARGIN = 0.015  # more classes make the old ones harder to tell
 MUST_LEARN = 0.5  # of the errors that the corrections point out
 DEV_SCORES = "dev_scores.json"  # in the server's state; it only saves scoring the earlier releases again
 
@@ -26,8 +28,14 @@ def judge(
     store: Store, task: str, current: Predictor, new: Predictor, corrections: list[Example], dev: list[Example]
 ) -> tuple[bool, str]:
     """Return whether to release `new`, and the figures that decide it."""
+    # Rows of a class that is only now learnt must not make up for losses on the others.
+    dev = [example for example in dev if not unknown_labels([example], current.model.spec)] or dev
     (metric, before), (_, after) = (_scored(model, dev).main for model in (current, new))
-    best, margin = _best_so_far(store, task, current, before, dev), max(MARGIN, 1 / len(dev))
+    adds_classes = len(new.model.spec.labels) > len(current.model.spec.labels)
+    best, margin = (
+        _best_so_far(store, task, current, before, dev),
+        max(NEW_CLASS_MARGIN if adds_classes else MARGIN, 1 / len(dev)),
+    )
     # A model that an operator has put below the best must still be able to get updates, as long as they lose nothing.
     lowest = min(before, best - margin)
     verdict = (
@@ -48,12 +56,15 @@ def _scored(predictor: Predictor, examples: Sequence[Example]) -> Scored:
 
 
 def _best_so_far(store: Store, task: str, current: Predictor, its_score: float, dev: list[Example]) -> float:
-    """Return the best score on this dev set among the releases that were not rolled back."""
+    """Return the best score on this dev set among the releases with today's classes that were not rolled back."""
     path, dev_key = store.path.with_name(DEV_SCORES), f"{key(*map(ascii, map(_content, dev))):016x}"
     known: dict[str, dict[str, float]] = {}
     with suppress(FileNotFoundError, ValueError):
         known = json.loads(path.read_bytes())
-    scores, releases = known.setdefault(dev_key, {}), store.history()[task]
+    scores, releases = (
+        known.setdefault(dev_key, {}),
+        [one for one in store.history()[task] if _has_all_labels(one, current)],
+    )
     scores[current.model.version()] = its_score
     for release in releases:
         with suppress(UserError):  # its folder may have been removed
@@ -62,7 +73,14 @@ def _best_so_far(store: Store, task: str, current: Predictor, its_score: float, 
                 if (earlier.model.spec.kind, earlier.model.version()) == (current.model.spec.kind, release.version):
                     scores[release.version] = _scored(earlier, dev).main[1]
     replace_text(path, json.dumps(known))
-    return max(scores.get(release.version, its_score) for release in releases)
+    return max([its_score, *(scores.get(release.version, its_score) for release in releases)])
+
+
+def _has_all_labels(release: Release, current: Predictor) -> bool:
+    with suppress(UserError):  # its folder may have been removed, while its score is known
+        if spec := read_spec(release.model):
+            return len(spec.labels) >= len(current.model.spec.labels)
+    return True
 
 
 def _content(example: Example) -> Example:

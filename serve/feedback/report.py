@@ -30,13 +30,15 @@ def write_daily_report(
     """Report each source separately: corrections are mostly errors, so only samples show the true accuracy."""
     report: dict[str, Any] = {}
     with new_directory(out) as staging:
-        for source, reviewed in sorted(Counter(row.source for row in approved + rejected).items()):
+        for source, reviewed in sorted(
+            Counter(row.source for row in approved + rejected if row.source != "discovered").items()
+        ):
             usable = list(usable_examples((row for row in approved if row.source == source), spec))
             rows, examples = [row for row, _ in usable], [example for _, example in usable]
             report[source] = {"rows": len(rows), "left_out": reviewed - len(rows)}
             if not rows:
                 continue
-            scored = score(spec.kind, examples, [row.prediction for row in rows])
+            scored = score(spec.kind, examples, [row.prediction for row in rows], spec.out_of_scope)
             report[source] |= scored.scores
             if "calibration_error" in scored.scores:
                 confidences = [row.prediction["confidence"] for row in rows]

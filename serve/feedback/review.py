@@ -1,21 +1,21 @@
 """Export stored rows to a spreadsheet for review, and import the reviewer's verdicts."""
 
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...common.errors import UserError
-from ...common.files import new_file
-from ...data.readers.records import Request
+from ...data.readers.records import Record, Request
 from ...tasks.examples import Example
 from ...tasks.files.rows import read_rows
-from ...tasks.files.sheets import unescaped, write_sheet
+from ...tasks.files.sheets import save_sheet, unescaped
 from ...tasks.kinds import get_kind
 from ...tasks.kinds.kind import Kind
 from ...tasks.models.spec import Spec
 from ..store import Row, Store
 
-_YES = {"yes", "y", "true", "1", "ok", "是"}
-_NO = {"no", "n", "false", "0", "否"}
+YES = {"yes", "y", "true", "1", "ok", "是"}
+NO = {"no", "n", "false", "0", "否"}
 
 
 class Verdicts(NamedTuple):
@@ -35,7 +35,7 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
         {
             "id": row.id,
             "approved": "",
-            kind.answer_field: row.target,
+            **{name: kind.fields_of(row.target).get(name) for name in (kind.answer_field, *kind.further_answers)},
             **kind.inputs_of(Example(row.text, row.pair)),
             "predicted": row.prediction.get(kind.answer_field),
             "confidence": row.prediction["confidence"],
@@ -43,32 +43,41 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
         }
         for row in rows
     ]
-    with new_file(out) as staging:
-        staging.touch(mode=0o600)
-        write_sheet(staging, sheet, "\t" if out.suffix.lower() == ".tsv" else ",")
+    save_sheet(out, sheet, private=True)
     return len(rows)
 
 
-def import_review(store: Store, task: str, spec: Spec, sheet: Path, encoding: str) -> Verdicts:
+def read_sheet(sheet: Path, encoding: str) -> list[Record]:
+    """Return the lines of a reviewed sheet, with its cells as texts and its column names in lower case."""
+    request = Request(encoding, lambda cell: cell.strip().lower() in ("approved", "cluster"))
+    return [
+        line._replace(
+            fields={
+                name.strip().lower(): "" if cell is None else str(cell).strip() for name, cell in line.fields.items()
+            }
+        )
+        for line in read_rows(str(sheet), request, labelled=True, split="")
+    ]
+
+
+def import_review(store: Store, task: str, spec: Spec, sheet: Path, lines: list[Record]) -> Verdicts:
     """Import all verdicts, or none if a line is invalid. Texts come from the store, as spreadsheets alter them."""
     approved: dict[str, Any] = {}
     rejected: list[str] = []
     edited: list[str] = []
     kind = get_kind(spec.kind)
     field = kind.answer_field
-    lines = read_rows(str(sheet), Request(encoding, lambda cell: cell.lower() == "approved"), labelled=True, split="")
-    for location, written, _ in lines:
-        cells = {name.lower(): str(value).strip() for name, value in written.items()}
+    for location, cells, _ in lines:
         try:
             if not cells.keys() >= {"id", "approved", field}:
                 raise UserError(f"It needs the columns id, approved and {field}, as `bertforge review` writes them.")
             row, verdict = store.row(cells["id"].lower()), cells["approved"].lower()
             if row is None or row.task != task:
                 raise UserError(f"The task {task} has no row with this id. Check --state and --task.")
-            if verdict in _YES:
-                approved[row.id] = _target(unescaped(cells[field]), row, kind, spec)
+            if verdict in YES:
+                approved[row.id] = _target(cells, row, kind, spec)
                 edited += [location] * _is_edited(cells, row, kind)
-            elif verdict in _NO:
+            elif verdict in NO:
                 rejected.append(row.id)
             elif verdict:
                 raise UserError("Write yes or no under approved, or leave it empty.")
@@ -83,10 +92,17 @@ def _is_edited(cells: dict[str, str], row: Row, kind: Kind) -> bool:
     return any(unescaped(cells.get(name, text)).split() != text.split() for name, text in stored.items())
 
 
-def _target(cell: str, row: Row, kind: Kind, spec: Spec) -> Any:
-    try:
-        target = kind.parse_cell(cell)
-    except ValueError as error:
-        raise UserError(f"Cannot read its {kind.answer_field} ({error}).") from error
+def _target(cells: dict[str, str], row: Row, kind: Kind, spec: Spec) -> Any:
+    """An empty cell of a further answer means that it is unknown."""
+    parsers = {kind.answer_field: kind.parse_cell} | {
+        name: json.loads for name in kind.further_answers if cells.get(name)
+    }
+    answers = {}
+    for name, parse in parsers.items():
+        try:
+            answers[name] = parse(unescaped(cells[name]))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"Cannot read its {name} ({error}).") from error
+    target = kind.answer_in(answers)
     kind.correct(Example(row.text, row.pair), target, spec)
     return target

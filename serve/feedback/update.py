@@ -16,7 +16,7 @@ from ...tasks.models.spec import Spec
 from ...tasks.predictor import Predictor
 from ...tasks.settings import FinetuneSettings
 from ..store import Release, Store
-from .corrections import usable_examples
+from .corrections import usable_examples, with_discovered_classes
 from .gate import judge
 
 REPLAY_PER_CORRECTION, MIN_REPLAY = 4, 2_000  # earlier examples are mixed in against forgetting
@@ -28,7 +28,8 @@ def _default_overrides(spec: Spec) -> dict[str, object]:
     method = spec.method.model_dump() if spec.method.is_peft else {"name": "lora"}
     window = {"window.length": max(16, spec.window), "window.overlap": spec.overlap}
     # The held-out set decides on the release, so it must not also choose the epoch.
-    fixed = {"train.keep": "last", "data.max_lost": 1}  # the served model's tokenizer is a given
+    fixed: dict[str, object] = {"train.keep": "last", "data.max_lost": 1}  # the served model's tokenizer is a given
+    fixed |= {"train.out_of_scope_share": spec.scope.share if spec.scope else 0}
     return {f"method.{name}": value for name, value in method.items()} | window | fixed
 
 
@@ -42,7 +43,7 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
     train_file = read_for_model(current, train, settings.data, True, "train")
     dev_file = read_for_model(current, dev, settings.data, True, "validation")
     held_out, approved = dev_file.examples, store.approved(release.task)
-    usable = list(usable_examples(approved, spec))
+    usable = list(usable_examples(approved, with_discovered_classes(spec, approved)))
     if unusable := len(approved) - len(usable):
         warn(f"{unusable:,} approved rows have answers that this model cannot give, and are left out.")
     # The newest correction of a text wins, and held-out texts are never trained on.
@@ -62,9 +63,8 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
 
     name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json(exclude={"card"}))
     out = folder / f"{release.task}-{name:016x}"  # so the same command resumes
-    finetune(
-        Job(release.model, train_file._replace(examples=mixed, classes=()), dev_file, out, settings, release.backbone)
-    )
+    training = train_file._replace(examples=mixed, classes=())
+    finetune(Job(release.model, training, dev_file, out, settings, release.backbone, scope=corrections + earlier))
     new = Predictor(open_task_model(str(out), best_device(), release.backbone))
     passes, verdict = judge(store, release.task, current, new, corrections, held_out)
     if not passes:

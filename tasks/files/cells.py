@@ -6,7 +6,7 @@ import unicodedata
 from typing import TYPE_CHECKING
 
 from ...data.readers.records import MAX_DOCUMENT_CHARACTERS, TOO_LONG, Record, without_surrogates
-from ..examples import Example
+from ..examples import Example, tagged
 
 if TYPE_CHECKING:
     from .columns import Columns
@@ -53,3 +53,10 @@ def is_placeholder(value: object) -> bool:
 def read_inputs(row: Record, columns: "Columns") -> Example:
     pair = None if columns.pair is None else as_text(row.fields[columns.pair])
     return Example(as_text(row.fields[columns.text]), pair, location=row.location)
+
+
+def read_words_or_inputs(row: Record, columns: "Columns") -> Example:
+    words = row.fields[columns.text]
+    return (
+        tagged(list(map(as_text, words)), None, row.location) if isinstance(words, list) else read_inputs(row, columns)
+    )

@@ -42,6 +42,7 @@ class Expected(NamedTuple):
     columns: Mapping[str, str] = {}  # those that it was trained on, by role
     pairs: bool | None = False  # whether it takes two texts, or None if it may
     matches_texts: bool = False  # it is, or may well be, a reranker or an embedder
+    reads_times: bool = False  # it resolves dates, and so needs the time of each row
 
 
 class UnclearLabel(UserError):
@@ -74,7 +75,14 @@ def is_id(name: str) -> bool:
 
 def name_matcher(settings: FileSettings, expected: Expected) -> Callable[[str], bool]:
     """Return a test for header cells. If the text's column is given by number, the file has no header."""
-    named = (settings.text, settings.pair, settings.label, settings.negative, *expected.columns.values())
+    named: tuple[str | None, ...] = (
+        settings.text,
+        settings.pair,
+        settings.label,
+        settings.negative,
+        *expected.columns.values(),
+    )
+    named += (settings.slots, *(get_kind(settings.task).header_names if settings.task else ()))
     given = (folded(name) for name in named if name and not name.isdecimal())
     # Alone, "positive" is far more often a label in the first row than the name of a column.
     usual = {*chain(*_PAIRS, *_TEXTS, *_label_ranks(False))} - {*_POSITIVES}
@@ -129,6 +137,20 @@ def find_columns(name: str, rows: list[Record], settings: FileSettings, labelled
             raise UnclearLabel(finder.unclear("label", finder.names))
         label = rest[0]
     return Columns(text, pair, label if labelled else None, negative)
+
+
+def usual_column(
+    name: str,
+    rows: list[Record],
+    settings: FileSettings,
+    role: str,
+    ranks: Iterable[Sequence[str]],
+    taken: Sequence[str | None] = (),
+) -> str | None:
+    """Return the column that the setting `role` names, or else the one with a usual name, likeliest group first."""
+    finder = _Finder(name, rows, settings)
+    given = finder.given(role) if role in FileSettings.model_fields else None
+    return given or finder.usual(role, ([*map(folded, rank)] for rank in ranks), taken)
 
 
 class _Finder:

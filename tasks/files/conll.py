@@ -12,6 +12,8 @@ from ..examples import OUTSIDE, marks_entities
 _SNIFFED_LINES = 200
 _CONLL_HEADER = re.compile(r"(\w+\s+)?(words?|tokens?)\s+(tags?|labels?|ner|ner_tags?)\s*", re.IGNORECASE)
 _KEY_AND_VALUE = re.compile(r"# [\w.\-\[\] ]*[\w\]] ?[=:] ")
+_INTENT = re.compile(r"#\s*intent\s*[=:]\s*(\S.*?)\s*", re.IGNORECASE)
+INTENT_COMMENT = "intent comment"  # the column; under the name "intent", it would compete with the tags for the label
 _CONLLU_WIDTH = 10
 _CONLLU_TAGS = {"upos": 3, "xpos": 4, "feats": 5, "deprel": 7}
 _ENTITY_IN_MISC = re.compile(r"(?:^|\|)(?:NER?|name)=([^|]+)", re.IGNORECASE)
@@ -24,6 +26,7 @@ def looks_like_conll(path: FilePath, encoding: str) -> bool:
     """Return whether the file has entity tags, or blocks of lines that each hold a word and a tag."""
     lines = islice(read_lines(path, encoding), _SNIFFED_LINES)
     top = [_fields(line) for _, line in lines if isinstance(line, str) and not line.startswith("-DOCSTART-")]
+    top = [row for row in top if not _INTENT.fullmatch(" ".join(row))]
     top = [row for row in top if not (row and row[0].startswith("#")) or marks_entities(row[-1:])]
     rows = [row for row in top if row][1:]  # the first may be a header
     tags, breaks = {row[-1] for row in rows}, sum(bool(after and not row) for row, after in pairwise(top))
@@ -35,8 +38,19 @@ def looks_like_conll(path: FilePath, encoding: str) -> bool:
 
 
 def read_conll(path: FilePath, lines: Iterable[tuple[int, str]], labelled: bool) -> Iterator[Record]:
-    """Yield a record for each sentence. A line starts with the word, or with its number and the word."""
-    sentences = _sentences(list(lines))
+    """Yield a record for each sentence, with the intent of any comment between it and the sentence before."""
+    lines = list(lines)
+    intents = {number: found[1] for number, line in lines if (found := _INTENT.fullmatch(line))}
+    sentences, previous = _sentences([line for line in lines if line[0] not in intents]), 0
+    for sentence, record in zip(sentences, _records(path, sentences, labelled), strict=True):
+        if intents:
+            above = (intents[number] for number in range(sentence[0][0], previous, -1) if number in intents)
+            record.fields[INTENT_COMMENT], previous = next(above, None), sentence[-1][0]
+        yield record
+
+
+def _records(path: FilePath, sentences: list[Sentence], labelled: bool) -> Iterator[Record]:
+    """A line starts with the word, or with its number and the word."""
     rows = [row for sentence in sentences for _, row in sentence]
     if _is_conllu(rows):
         yield from _conllu_records(sentences, any(_ENTITY_IN_MISC.search(row[-1]) for row in rows))

@@ -8,14 +8,16 @@ from ...common.console import listed, warn
 from ...common.errors import UserError
 from ...data.readers.records import Record, Request
 from ...data.readers.remote import without_secrets
-from ..examples import Example, TaskFile, tagged
+from ..examples import Example, TaskFile
 from ..kinds import KIND_NAMES, get_kind
+from ..kinds.kind import RawTable
 from ..settings import FileSettings
-from .cells import as_text, read_inputs
+from .cells import read_words_or_inputs
 from .columns import TOTALS, Columns, Expected, Table, UnclearLabel, find_columns, folded, is_id, name_matcher
 from .lists import indicator_columns, is_unparsed_list, with_indicated_labels, with_lists
 from .missing import without_missing_labels
 from .rows import read_rows, stream_rows
+from .times import with_times
 
 _FIRST_ROWS = 1_000  # of a streamed file, from which its columns are chosen
 _NOTHING_KNOWN = Expected()
@@ -26,14 +28,17 @@ def read_task(
 ) -> TaskFile:
     """Read a task file, and print which columns were used. `split` applies only to a Hub data set."""
     rows = read_rows(name, Request(settings.encoding, name_matcher(settings, expected)), labelled, split)
-    table, kind = _table(without_secrets(name), rows, settings, labelled, expected), None
+    name, rows, settings, _ = _laid_out(RawTable(without_secrets(name), rows, settings, labelled))
+    table, kind = _table(name, rows, settings, labelled, expected), None
     if labelled:
         kind, table = _kind_and_labelled_rows(table, settings)
     name, rows, columns = table
-    id_column = _id_column(rows[0])
-    examples = [_example(name, row, columns, kind, id_column) for row in rows]
+    id_column, reading = _id_column(rows[0]), kind or settings.task
+    examples = [_example(name, row, columns, reading, id_column, labelled) for row in rows]
     if _has_a_character_on_each_line(examples):
         examples = list(map(_joined_characters, examples))
+    if expected.reads_times:
+        examples = with_times(table, examples, settings)
     empty = [row for row, one in zip(rows, examples, strict=True) if not (one.text + (one.pair or "")).strip()]
     if len(empty) == len(rows):
         raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
@@ -57,7 +62,18 @@ def stream_texts(name: str, settings: FileSettings, split: str, expected: Expect
         raise UserError(f"{name} has two texts. Choose one, with data.text={columns.text} or data.text={columns.pair}.")
     warn(f"{name}: reading from {first[0].location} (text: {columns.text}).")
     id_column = _id_column(first[0])
-    return (_example(name, row, columns, None, id_column) for row in chain(first, rows))
+    return (_example(name, row, columns, None, id_column, False) for row in chain(first, rows))
+
+
+def _laid_out(raw: RawTable) -> RawTable:
+    if not raw.rows:
+        return raw
+    claiming = (
+        kind for kind in KIND_NAMES if raw.labelled and not raw.settings.label and get_kind(kind).claims(raw.rows)
+    )
+    if not (kind := raw.settings.task or next(claiming, None)):
+        return raw
+    return get_kind(kind).layout(raw._replace(settings=raw.settings.model_copy(update={"task": kind})))
 
 
 def _table(name: str, rows: list[Record], settings: FileSettings, labelled: bool, expected: Expected) -> Table:
@@ -94,7 +110,7 @@ def _indicators(name: str, rows: list[Record], settings: FileSettings, expected:
 
 def _kind_and_labelled_rows(table: Table, settings: FileSettings) -> tuple[str, Table]:
     kind = settings.task or next(kind for kind in KIND_NAMES if get_kind(kind).recognises(table))
-    if table.columns.label and not get_kind(kind).per_token:
+    if table.columns.label and (get_kind(kind).class_prefix or not get_kind(kind).per_token):
         table = without_missing_labels(table, settings.missing, get_kind(kind).allows_no_label)
     return kind, table
 
@@ -112,21 +128,23 @@ def _has_a_character_on_each_line(examples: list[Example]) -> bool:
 
 def _joined_characters(example: Example) -> Example:
     characters = example.word_texts()
-    return replace(tagged(characters, example.tags, example.location, [""] * len(characters)), id=example.id)
+    return example.with_words(characters, example.tags, [""] * len(characters))
 
 
-def _example(name: str, row: Record, columns: Columns, kind: str | None, id_column: str | None) -> Example:
+def _example(
+    name: str, row: Record, columns: Columns, kind: str | None, id_column: str | None, labelled: bool
+) -> Example:
     try:
         if missing := [column for column in columns if column and column not in row.fields]:
             raise ValueError(f"it has no {missing[0]}")
         if is_unparsed_list(row.fields.get(columns.label)):
             raise ValueError("its label is a list that is cut short or malformed, or the other rows have no lists")
-        if kind:
-            example = get_kind(kind).read_example(row, columns)
-        elif isinstance(text := row.fields[columns.text], list):
-            example = tagged(list(map(as_text, text)), None, row.location)
-        else:
-            example = read_inputs(row, columns)
+        read = (
+            (get_kind(kind).read_example if labelled else get_kind(kind).read_input) if kind else read_words_or_inputs
+        )
+        example = read(row, columns)
+    except UserError as error:
+        raise UserError(f"{name}, {row.location}: {error}") from error
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         problem = str(error) if type(error) is ValueError else f"not laid out as {kind} needs ({error!r})"
         raise UserError(f"{name}, {row.location}: {problem}. Fix or remove it.") from error

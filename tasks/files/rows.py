@@ -12,7 +12,10 @@ from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, FilePath, 
 from ...data.readers.remote import is_remote, list_remote, on_disk, without_secrets
 from ...data.readers.tables import is_saved_sheet
 from ...data.settings import HUB_PREFIX
+from .columns import folded
 from .conll import looks_like_conll, read_conll
+from .dialogues import nested_turns
+from .slot_files import TEXTS, is_slot_folder, read_slot_folder
 
 
 def read_rows(name: str, request: Request, labelled: bool, split: str) -> list[Record]:
@@ -29,14 +32,19 @@ def stream_rows(name: str, request: Request, labelled: bool, split: str, whole: 
     name = without_secrets(name)
     try:
         yield from (row for record in _checked(name, records) for row in _rows_in(record))
-    except (AttributeError, KeyError, TypeError) as error:
-        raise UserError(f"{name} holds neither objects, one for each row, nor SQuAD's layout ({error!r}).") from error
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{name} holds neither objects, one for each row, nor a layout such as SQuAD's ({error!r})."
+        ) from error
 
 
 def _file_records(name: str, request: Request, labelled: bool, whole: bool) -> Iterator[Record]:
     found = list_remote(name) if is_remote(name) else local_path(name).expanduser()
+    if isinstance(found, Path) and is_slot_folder(folder := found.parent if found.name == TEXTS else found):
+        yield from _limited(folder, read_slot_folder(folder, request.encoding, labelled))
+        return
     if isinstance(found, list) or (isinstance(found, Path) and found.is_dir()):
-        raise UserError(f"{without_secrets(name)} is a folder. Name a file in it.")
+        raise UserError(f"{without_secrets(name)} is a folder. Name a file in it, or a folder that holds {TEXTS}.")
     if isinstance(found, Path) and not found.is_file():
         raise UserError(f"There is no file {found}.{suggestion(str(found), map(str, found.parent.glob('*')))}")
     if whole:
@@ -92,6 +100,8 @@ def _rows_in(record: Record) -> Iterator[Record]:
             for question in paragraph["qas"]:
                 cells = {"context": paragraph["context"], **question}
                 yield Record(f"question {question['id']}" if "id" in question else location, cells)
+    elif (turns := nested_turns(record)) and "text" not in map(folded, fields):
+        yield from turns
     else:
         named = {column: _class_name(fields[column], names) for column, names in classes.items()}
         yield Record(location, fields | named, classes)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ...common.files import new_file
+
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -20,12 +22,20 @@ def write_sheet(path: Path, rows: Sequence[dict[str, Any]], separator: str = ","
         writer.writerows(map(_cell, row.values()) for row in rows)
 
 
+def save_sheet(path: Path, rows: Sequence[dict[str, Any]], private: bool = False) -> None:
+    """Write a new file, whole or not at all. Only its owner can read a private one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with new_file(path) as staging:
+        staging.touch(mode=0o600 if private else 0o666)
+        write_sheet(staging, rows, "\t" if path.suffix.lower() == ".tsv" else ",")
+
+
 def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, list):
+    if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value

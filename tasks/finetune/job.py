@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -20,7 +21,9 @@ from ...common.gpus import choose_precision
 from ...common.lock import DirectoryLock
 from ...common.settings import compare, flatten, list_changes
 from ...data.tokenizer.lost_text import LostText
-from ..calibration import calibrate
+from ..augment.copies import generated
+from ..augment.perturb import Perturber
+from ..calibration import calibrate, remember_scope
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
 from ..kinds.kind import Kind, Scale, Scored
@@ -29,17 +32,17 @@ from ..models.spec import FORMAT_VERSION, PLAN, SPEC, weights_identity
 from ..models.task_model import TaskModel
 from ..predictor import Predictor
 from ..report import REPORT, SCORES, write_report
+from ..scope import is_out_of_scope, require_out_of_scope_rows, scope_rates, split_by_scope
 from ..scores import score, unknown_labels
-from ..settings import FinetuneSettings
+from ..settings import THRESHOLD, FinetuneSettings
 from ..windows import Windows
-from .augment import Perturber
 from .classes import few_of_each_class, never_predicted, split_off_dev, with_rare_classes_repeated
 from .new_labels import fit_new_rows
 from .start import starting_model
 from .trainer import Feature, Training, train
 
 WORK, TENSORBOARD = "work", "tensorboard"
-_MAY_CHANGE_ON_RESUME = ("train.precision", "format")
+_MAY_CHANGE_ON_RESUME = ("train.precision", "train.out_of_scope_share", "format")
 
 
 class Job(NamedTuple):
@@ -50,6 +53,7 @@ class Job(NamedTuple):
     settings: FinetuneSettings
     backbone: str | None = None  # where the backbone of a PEFT model has moved to
     identity: str | None = None  # identifies the starting weights, which a resume must match; default: from `model`
+    scope: list[Example] | None = None  # the texts that are in scope, if `train` has only some of them
 
 
 def finetune(job: Job) -> dict[str, Any]:
@@ -101,11 +105,15 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     model, new_labels = starting_model(job.model, job.backbone, job.train, settings, best_device())
     kind, predictor = model.kind, Predictor(model)
     original, dev = kind.match_labels(examples, model.spec), kind.match_labels(dev, model.spec)
+    if label := settings.data.out_of_scope:
+        model.spec = model.spec.model_copy(update={"out_of_scope": require_out_of_scope_rows(original, label, kind)})
+    if all(is_out_of_scope(example, model.spec.out_of_scope) for example in dev):
+        raise UserError("Every dev row is out of scope, so nothing could be calibrated. Name another --dev.")
     model.rescale(kind.target_scale(original), keep_outputs=new_labels is not None)
     _check_lost_text(predictor.windows.lost_text(original), settings.data.max_lost)
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
-    examples = _as_trained(original, kind, settings)
+    examples = _as_trained(original, dev, kind, settings)
     perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
     features = _features(model, predictor.windows, examples)
     if new_labels:
@@ -118,7 +126,7 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
         return score(model.spec.kind, examples, predictor.predict(examples))
 
     windows = sum(len(feature.windows) for feature in features)
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = dict(Counter(f"generated_{one.generated}" for one in examples if one.generated))
     if kind.embeds:  # it needs no new head, so it can be scored at once, and may be hard to beat
         name, value = scored(dev).main
         facts[f"starting_{name}"] = value
@@ -133,23 +141,25 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     training = Training(settings, features, lambda: scored(dev), out / WORK, out / TENSORBOARD, lock)
     facts |= {"epoch": train(model, predictor.windows, training), "trained_parameters": trained}
     model.rescale(Scale(), keep_outputs=True)  # so that a transformers pipeline gives the same values
-    model.spec, predictions = calibrate(model.spec, dev, list(predictor.outputs(dev)))
+    if (share := settings.train.out_of_scope_share) and kind.class_prefix is not None and not model.spec.pairs:
+        remember_scope(predictor, kind.match_labels(job.scope, model.spec) if job.scope else original)
+    model.spec, predictions = calibrate(predictor, dev, share)
     if perturbed:
         name, value = scored(perturbed).main
         facts[f"perturbed_{name}"] = value
+    dev, predictions, outside = split_by_scope(dev, predictions, model.spec.out_of_scope)
+    facts |= scope_rates(predictions, outside, THRESHOLD) if outside else {}
     final = score(model.spec.kind, dev, predictions)
     if unlearnt := never_predicted(final, original, kind, scored):
         facts["never_predicted"] = unlearnt
     lock.require_held()
-    _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, **facts))
+    _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, outside, **facts))
 
 
-def _as_trained(examples: list[Example], kind: Kind, settings: FinetuneSettings) -> list[Example]:
+def _as_trained(examples: list[Example], dev: list[Example], kind: Kind, settings: FinetuneSettings) -> list[Example]:
     if not kind.embeds:
         examples = with_rare_classes_repeated(examples, kind)
-    if share := settings.augment.share:
-        examples = examples + Perturber(settings.augment, settings.run.seed + 1).copies(examples, share)
-    return kind.for_training(examples, settings.run.seed)
+    return kind.for_training(examples + generated(examples, dev, settings), settings.run.seed)
 
 
 def _check_lost_text(lost: LostText, max_lost: float) -> None:
@@ -163,13 +173,19 @@ def _plan(job: Job) -> dict[str, Any]:
     def digest(file: TaskFile | None) -> str | None:
         content = hashlib.sha256()
         for one in file.examples if file else ():
-            rarer = (part for part in (one.labels, one.negative) if part is not None)
+            rarer = (part for part in (one.labels, one.negative, one.turn) if part is not None)
             content.update(ascii((one.text, one.pair, one.label, one.tags, one.answers, *rarer)).encode())
         return content.hexdigest()[:16] if file else None
 
     flat = {name: value for name, value in flatten(job.settings).items() if not name.startswith(("data.", "card."))}
-    if synonyms := job.settings.augment.synonyms:
-        flat["augment.synonyms"] = checksum(synonyms.expanduser())[:16]
+    augment, data = job.settings.augment, job.settings.data
+    flat["data.out_of_scope"] = data.out_of_scope
+    files = {
+        "augment.synonyms": augment.synonyms,
+        "augment.paraphrases": augment.paraphrases,
+        "data.schema": data.schema_,
+    }
+    flat |= {name: path and checksum(path.expanduser())[:16] for name, path in files.items()}
     identity = job.identity or weights_identity(job.model)
     rows = {"train rows": digest(job.train), "dev rows": digest(job.dev)}
     return {"format": FORMAT_VERSION, "task": job.train.kind, "model": identity, **rows, **flat}

@@ -8,11 +8,12 @@ from ..examples import TaskFile
 from ..kinds import get_kind
 from ..kinds.labels import label_key
 from ..models.adapters import SavedAdapter
-from ..models.finding import find_spec
+from ..models.finding import find_spec, with_schema
 from ..models.opening import new_task_model, open_task_model
 from ..models.spec import Spec
 from ..models.task_model import TaskModel
 from ..settings import FinetuneSettings, MethodSettings
+from ..slots.schema import read_schema
 
 
 def starting_model(
@@ -45,6 +46,7 @@ def starting_model(
         whole_markers=old.whole_markers if old else True,
         may_abstain=bool(trained and trained.may_abstain),
         splits_words=bool(trained and trained.splits_words),
+        out_of_scope=trained.out_of_scope if trained and trained.out_of_scope in kind.class_names(labels) else None,
         columns=dict(file.columns),
         method=settings.method,
     )
@@ -65,6 +67,10 @@ def starting_model(
     if labels != model.spec.labels:
         warn(f"{len(labels) - len(new):,} known labels keep their weights. New: {listed(new)}.")
         model.relabel(labels)
+    if path := settings.data.schema_:
+        model.spec = with_schema(model.spec, read_schema(path.expanduser()))
+    elif trained and trained.slot_schema:
+        model.spec = with_schema(model.spec, trained.slot_schema)
     if model.pooling:
         model.pooling.normalize()
     return model, new if trained else None

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .kind import Kind
 
 # Each names a module here. Without data.task, a file is read as the first kind that recognises its labels.
-KIND_NAMES = ["embedding", "qa", "tagging", "multilabel", "regression", "classification"]
+KIND_NAMES = ["dialogue", "intent_slots", "embedding", "qa", "tagging", "multilabel", "regression", "classification"]
 
 
 def get_kind(name: str) -> "Kind":

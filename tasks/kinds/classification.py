@@ -98,6 +98,7 @@ KIND = Kind(
     read_example=_read_example,
     check_examples=_check_examples,
     classes=lambda example: [str(example.label)],
+    class_prefix="",
     problem_type="single_label_classification",
     spec_of_config=lambda config: {"labels": labels_of_config(config)},
     labels=_labels,

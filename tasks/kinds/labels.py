@@ -36,13 +36,20 @@ def labels_of_config(config: Any) -> list[str]:
 def known_label(label: str, labels: list[str]) -> str:
     found = label if label in labels else next((one for one in labels if label_key(one) == label_key(label)), None)
     if found is None:
-        raise UserError(f"The model has no such label.{suggestion(label[:100], labels)} A new one needs a fine-tuning.")
+        raise UserError(
+            f"The model has no such label.{suggestion(label[:100], labels)} A new one needs `finetune` or `discover`."
+        )
     return found
 
 
 def per_class(report: dict[str, Any]) -> dict[str, dict[str, float]]:
     rows = {label: row for label, row in report.items() if isinstance(row, dict) and not label.endswith(" avg")}
     return {label: {name: float(value) for name, value in row.items()} for label, row in rows.items()}
+
+
+def rates(true: int, given: int, right: int) -> dict[str, float]:
+    both = {"precision": right / max(given, 1), "recall": right / max(true, 1)}
+    return both | {"f1-score": 2 * right / max(true + given, 1), "support": float(true)}
 
 
 def commonest_spellings(counts: Counter[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from ..examples import OUTSIDE, WORD, Span, as_bio, inside, marks_entities
+from ..examples import OUTSIDE, WORD, Example, Span, as_bio, inside, marks_entities
 from ..models.spec import Spec
 from ..windows import Output
 
@@ -41,6 +41,10 @@ def spans_of(words: Sequence[Span], tags: Sequence[str]) -> list[Labelled]:
             spans.append(Labelled(tag[2 * are_entities :], start, end))
         previous = tag
     return spans
+
+
+def true_spans(example: Example) -> list[Labelled]:
+    return [] if example.tags is None else spans_of(example.word_spans(), example.tags)
 
 
 def tags_of(words: Sequence[Span], spans: Sequence[Labelled], are_entities: bool) -> list[str]:

@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
-from operator import attrgetter
 from typing import Any
 
 import torch
-from pydantic import BaseModel, TypeAdapter, ValidationError
 from sklearn import metrics
 from torch import Tensor
 from torch.nn import functional as F
@@ -18,24 +16,18 @@ from torch.nn import functional as F
 from ...common.errors import UserError
 from ...data.readers.records import Record
 from ...data.stream.masking import NO_LABEL
-from ..examples import OUTSIDE, WORD, Example, Prediction, Span, TaskFile, as_bio, inside, marks_entities, tagged
+from ..examples import OUTSIDE, WORD, Example, Prediction, TaskFile, as_bio, inside, marks_entities, tagged
 from ..files.cells import as_label, as_text
 from ..files.columns import Columns, Table
 from ..models.spec import Spec
 from ..windows import Encoded, Output
+from .entities import Entity, checked_spans, with_spans
 from .kind import Kind, Scored
-from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class
-from .spans import Labelled, find_spans, spans_of, tags_of
+from .labels import commonest_spellings, known_label, label_spellings, labels_of_config, per_class, rates
+from .spans import Labelled, find_spans, tags_of, true_spans
 
 _JOINS_PREVIOUS = re.compile(r"[,.!?;:%)\]}]+|n['’]t|['’](s|m|d|re|ve|ll)", re.IGNORECASE)
 _JOINS_NEXT = re.compile(r"[(\[{$]")
-
-
-class Entity(BaseModel, extra="forbid"):
-    label: str
-    start: int
-    end: int
-    text: str | None = None
 
 
 def _recognises(table: Table) -> bool:
@@ -107,13 +99,13 @@ def _as_typed(example: Example) -> Example:
     words = example.word_texts()
     touching = (_JOINS_NEXT.fullmatch(one) or _JOINS_PREVIOUS.fullmatch(two) for one, two in pairwise(words))
     gaps = ["" if touches else gap for touches, gap in zip(touching, example.gaps(), strict=True)]
-    return tagged(words, example.tags, example.location, gaps)
+    return example.with_words(words, example.tags, gaps)
 
 
 def _fit_spec(spec: Spec, examples: list[Example], targets: list[Any]) -> dict[str, Any]:
     def cuts_a_word(example: Example) -> bool:
         inner = {at for word in WORD.finditer(example.text) for at in range(word.start() + 1, word.end())}
-        return any(span.start in inner or span.end in inner for span in _true_spans(example))
+        return any(span.start in inner or span.end in inner for span in true_spans(example))
 
     return {"splits_words": spec.splits_words or any(map(cuts_a_word, examples))}
 
@@ -128,10 +120,6 @@ def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
     return {"entities": entities, "tags": tags, "confidence": confidence}
 
 
-def _true_spans(example: Example) -> list[Labelled]:
-    return spans_of(example.word_spans(), example.tags or ())
-
-
 def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
     found = [[Labelled(one["label"], one["start"], one["end"]) for one in each["entities"]] for each in predictions]
     truth = [list(example.tags or ()) for example in examples]
@@ -144,53 +132,23 @@ def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Sc
         return Scored(
             scores, [float(one != other) for one, other in zip(truth, predicted, strict=True)], classes, by_word
         )
-    pairs = [({*_true_spans(example)}, {*spans}) for example, spans in zip(examples, found, strict=True)]
+    pairs = [({*true_spans(example)}, {*spans}) for example, spans in zip(examples, found, strict=True)]
     true, given, right = (
         Counter(span.label for spans in column for span in spans)
         for column in zip(*((one, other, one & other) for one, other in pairs), strict=True)
     )
-    classes = {label: _rates(true[label], given[label], right[label]) for label in sorted(true | given)}
-    total = _rates(true.total(), given.total(), right.total())
+    classes = {label: rates(true[label], given[label], right[label]) for label in sorted(true | given)}
+    total = rates(true.total(), given.total(), right.total())
     by_entity = {"f1": total["f1-score"], "precision": total["precision"], "recall": total["recall"]}
     return Scored(by_entity | scores, [float(len(one ^ other)) for one, other in pairs], classes, by_word)
 
 
-def _rates(true: int, given: int, right: int) -> dict[str, float]:
-    rates = {"precision": right / max(given, 1), "recall": right / max(true, 1)}
-    return rates | {"f1-score": 2 * right / max(true + given, 1), "support": float(true)}
-
-
 def _correct(example: Example, entities: Any, spec: Spec) -> Example:
-    """An entity may begin or end inside a word, as in #VisitParis, which is then cut there."""
     are_entities = marks_entities(spec.labels)
     names = [label[2 * are_entities :] for label in spec.labels if label != OUTSIDE]
-    try:
-        checked = TypeAdapter(list[Entity]).validate_python(entities)
-    except ValidationError as error:
-        raise UserError("Each entity needs a label, a start and an end.") from error
-    spans = [Labelled(known_label(one.label, names), *_trimmed_span(one, example.text)) for one in checked]
-    spans.sort(key=attrgetter("start"))
-    if any(one.end > other.start for one, other in pairwise(spans)):
-        raise UserError("Entities cannot overlap.")
-    edges, words = {edge for span in spans for edge in span[1:]}, list[Span]()
-    for start, end in example.word_spans():
-        words += pairwise([start, *(at for at in range(start + 1, end) if at in edges), end])
-    known = {*map(as_bio, spec.labels)}  # some schemes have no B-
-    tags = tuple(tag if tag in known else inside(tag) for tag in tags_of(words, spans, are_entities))
-    return replace(example, words=tuple(words), tags=tags)
-
-
-def _trimmed_span(entity: Entity, text: str) -> Span:
-    covered = text[entity.start : entity.end]
-    if not 0 <= entity.start < entity.end <= len(text) or not covered.strip():
-        raise UserError(f"An entity from {entity.start} to {entity.end} covers none of the {len(text)} characters.")
-    if entity.text is not None and entity.text.strip() != covered.strip():
-        raise UserError(
-            f"An entity's text is not what stands from {entity.start} to {entity.end}. Offsets count Unicode "
-            "characters from 0, in which an emoji is one, and the end is the first character after the entity."
-        )
-    start = entity.start + len(covered) - len(covered.lstrip())
-    return start, start + len(covered.strip())
+    spans = [span._replace(label=known_label(span.label, names)) for span in checked_spans(entities, example.text)]
+    example, known = with_spans(example, spans, are_entities), {*map(as_bio, spec.labels)}  # some schemes have no B-
+    return replace(example, tags=tuple(tag if tag in known else inside(tag) for tag in example.tags or ()))
 
 
 KIND = Kind(
@@ -198,7 +156,7 @@ KIND = Kind(
     recognises=_recognises,
     read_example=_read_example,
     check_examples=_with_bio_tags,
-    classes=lambda example: {span.label for span in _true_spans(example)},
+    classes=lambda example: {span.label for span in true_spans(example)},
     head="ForTokenClassification",
     pipeline_tag="token-classification",
     peft_task="TOKEN_CLS",

@@ -9,6 +9,7 @@ from ...common.errors import UserError
 from ...data.tokenizer.load import loading
 from ..kinds import KIND_NAMES, get_kind
 from ..settings import WindowSettings
+from ..slots.schema import SCHEMA, Schema, read_schema
 from .adapters import SavedAdapter
 from .model_files import read_json
 from .spec import ADAPTER_CONFIG, FORMAT_VERSION, PLAN, SPEC, Backbone, Spec
@@ -27,7 +28,15 @@ def read_spec(name: str) -> Spec | None:
         raise UserError(f"{path} is damaged, or from a newer bertforge. Copy it again, or upgrade.") from error
     if spec.format_version > FORMAT_VERSION:
         raise UserError(f"{path} has format {spec.format_version}. Upgrade bertforge.")
-    return spec
+    return with_schema(spec, read_schema(file)) if (file := Path(name, SCHEMA)).exists() else spec
+
+
+def with_schema(spec: Spec, schema: Schema) -> Spec:
+    kind = get_kind(spec.kind)
+    if not kind.slots:
+        raise UserError(f"A schema is for data.task=intent_slots or dialogue, and this task is {spec.kind}.")
+    schema.require_known(kind.class_names(spec.labels) if kind.class_prefix else None, kind.slots(spec))
+    return spec.model_copy(update={"slot_schema": schema})
 
 
 def backbone_of(name: str) -> Backbone | None:

@@ -24,6 +24,8 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
     if measured := [f"`{name}` {value:.4f}" for name, value in scores.items() if isinstance(value, float)]:
         facts[f"Scores on {scores['rows']:,} dev examples"] = ", ".join(measured)
     limits = "- It reflects its training examples, whose licence and biases bertforge does not know.\n"
+    if generated := sum(count for name, count in scores.items() if name.startswith("generated_")):
+        facts["Generated training examples"] = f"{generated:,}, none of which was scored"
     if spec.method.is_peft:
         usage = 'from bertforge import api\n\nmodel = api.load("PATH")'
         limits += f"- It holds only the weights that `{spec.method.name}` trains, and needs its backbone.\n"

@@ -17,6 +17,7 @@ from .adapters import SavedAdapter
 from .finding import find_spec
 from .methods import apply_method, backbone_weights
 from .model_files import read_json
+from .neighbours import Neighbours
 from .positions import longest_input
 from .shortcuts import predict_with_onednn, skip_unread_tokens
 from .spec import ADAPTER_CONFIG, MODULES, OWN_WEIGHTS, Backbone, Spec
@@ -142,4 +143,5 @@ def _assemble(
     net = apply_method(hf_model, spec.method, kind.peft_task, adapter).to(device).eval()
     predict_with_onednn(net)
     trainable = {plain_name(key): weight for key, weight in net.named_parameters() if weight.requires_grad}
-    return TaskModel(spec, tokenizer, hf_model, net, trainable, pooling)
+    neighbours = Neighbours.load(Path(folders[0]), spec.scope.fingerprint) if spec.scope else None
+    return TaskModel(spec, tokenizer, hf_model, net, trainable, pooling, neighbours)

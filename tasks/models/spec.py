@@ -8,8 +8,9 @@ from ...common.files import checksum
 from ...common.hashing import key
 from ..kinds import KindName
 from ..settings import MethodSettings
+from ..slots.schema import Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SPEC = "task.json"
 OWN_WEIGHTS = "own_weights.safetensors"  # bottleneck adapters, and in format 1 the weights of any PEFT method
 ADAPTER_CONFIG = "adapter_config.json"  # marks a folder in peft's format
@@ -22,6 +23,17 @@ class Backbone(BaseModel, frozen=True):
     name: str
     revision: str | None
     fingerprint: str  # empty for an adapter that was made elsewhere, until its backbone is loaded
+
+
+class Scope(BaseModel, frozen=True):
+    """How a text's distance from the training texts enters its confidence."""
+
+    fingerprint: str  # of the training texts' vectors
+    share: float  # the expected fraction of the inputs that are out of scope
+    mean: float  # of the dev set's distances
+    spread: float  # their standard deviation
+    separation: float  # by how many of those a text that is out of scope is expected to lie farther out
+    weight: float = 0.0  # of the standardised distance, in the log-odds that an answer in scope is right
 
 
 class Spec(BaseModel, frozen=True):
@@ -45,7 +57,10 @@ class Spec(BaseModel, frozen=True):
     temperature: float = 1.0
     thresholds: list[float] = []  # the probability from which each label is given, if a text may have several
     platt: tuple[float, float] = (1.0, 0.0)  # slope and shift of the confidence's log-odds
+    scope: Scope | None = None
+    out_of_scope: str | None = None  # the class that holds examples of texts which are out of scope
     dev_outputs: list[float] = []  # the reference for the drift test: dev confidences, or a regression's values
+    slot_schema: Schema | None = None  # stored in its own file, which the user may edit
     inferred: bool = Field(False, exclude=True)  # the model was fine-tuned elsewhere, and has no task.json
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -18,8 +18,10 @@ from ..kinds import get_kind
 from ..kinds.kind import Kind, Scale
 from ..kinds.labels import label_key
 from ..settings import MethodSettings
+from ..slots.schema import SCHEMA
 from .adapters import save_adapter
 from .methods import is_output_layer
+from .neighbours import Neighbours, text_vectors
 from .saving import save_model, takes_token_type_ids
 from .spec import FORMAT_VERSION, OWN_WEIGHTS, SPEC, Spec
 
@@ -35,6 +37,7 @@ class TaskModel:
     net: nn.Module  # `hf_model`, or peft's wrapper around it
     trainable: dict[str, nn.Parameter]  # the weights that the fine-tuning method trains
     pooling: "Pooling | None" = None  # of an embedder
+    neighbours: Neighbours | None = None
     scale: Scale = Scale()  # noqa: RUF009 (it is immutable)
 
     @property
@@ -43,13 +46,21 @@ class TaskModel:
 
     def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Return the head's outputs, or an embedder's vectors."""
-        inputs = {name: tensor.to(self.hf_model.device) for name, tensor in inputs.items()}
-        if not takes_token_type_ids(self.hf_model.config):
-            inputs.pop("token_type_ids", None)
+        inputs = self._on_device(inputs)
         logits = self.kind.logits(self.net(**inputs), inputs["attention_mask"]).float()
         if self.pooling:
             return cast(Tensor, self.pooling(logits, inputs["attention_mask"]))
         return logits * self.scale.factor + self.scale.offset
+
+    def logits_and_vectors(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return a classifier's outputs, and from the same pass the vectors that `Neighbours` compares."""
+        inputs = self._on_device(inputs)
+        output, mask = self.net(**inputs, output_hidden_states=True), inputs["attention_mask"]
+        return self.kind.logits(output, mask).float(), text_vectors(output.hidden_states, mask)
+
+    def _on_device(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        unused = () if takes_token_type_ids(self.hf_model.config) else ("token_type_ids",)
+        return {name: tensor.to(self.hf_model.device) for name, tensor in inputs.items() if name not in unused}
 
     def output_layers(self) -> list[nn.Linear]:
         """Return the head's last layer. Under peft, the frozen original comes before the copy that is trained."""
@@ -104,8 +115,12 @@ class TaskModel:
                 save_adapter(self.net, self.spec.backbone, folder)
         if self.pooling:
             self.pooling.save(folder, self.spec)
+        if self.neighbours:
+            self.neighbours.save(folder)
         spec = self.spec.model_copy(update={"format_version": FORMAT_VERSION})
-        (folder / SPEC).write_text(spec.model_dump_json(), encoding="utf-8")
+        (folder / SPEC).write_text(spec.model_dump_json(exclude={"slot_schema"}), encoding="utf-8")
+        if spec.slot_schema:
+            (folder / SCHEMA).write_text(spec.slot_schema.source, encoding="utf-8")
 
     def version(self) -> str:
         """Return a hash of everything that affects the predictions. It does not depend on where the files are."""
@@ -119,7 +134,7 @@ class TaskModel:
         """Merge LoRA's weights into the backbone to get a plain `transformers` model. Do not use `self` afterwards."""
         hf_model = cast(Any, self.net).merge_and_unload()
         spec = self.spec.model_copy(update={"method": MethodSettings(), "backbone": None})
-        return TaskModel(spec, self.tokenizer, hf_model, hf_model, dict(hf_model.named_parameters()), self.pooling)
+        return replace(self, spec=spec, hf_model=hf_model, net=hf_model, trainable=dict(hf_model.named_parameters()))
 
 
 def plain_name(name: str) -> str:

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from support import ROOT, prepare
-from task_support import QUICK, save_encoder, task_rows
+from task_support import QUICK, TOPICS, save_encoder, slot_rows, task_rows, topic_rows, write_rows
 
 from bertforge import api
 from bertforge.data.tokenizer.added_tokens import with_added_tokens
@@ -20,6 +20,7 @@ SHAPE = "model.layers=1 model.hidden=32 model.heads=2 model.intermediate=32 data
 TINY = f"tiny data.corpus={{corpus}} {SHAPE} train.global_batch=4 data.workers=0 eval.rows=4"
 # The arguments of each script, and a pattern that its output must have.
 RUNS = {
+    "augmentation": ("{encoder} {slots} {slots} slot_values data.task=intent_slots --seeds=1", r"perturbed: \d"),
     "checkpointing": (f"{TINY} --rounds=1", r"`full` \| \d"),
     "corrections": ("{encoder} {rows} {rows} --out=loop --rare-classes=1", r"After wrong corrections: version"),
     "drift": ("{classifier} {rows} {rows}", r"windows of 10,000: \d+ flagged"),
@@ -28,6 +29,10 @@ RUNS = {
     "loader": (f"{TINY} --tokens=1000", r"\d tokens/s"),
     "long_rows": (f"tiny {SHAPE} --lengths 64 512", r"\| 512 \| \d"),
     "methods": ("{encoder} {rows} {rows} --epochs=1 --only lora plain", r"(?s)\| lora \| \d.*\| plain \| \d"),
+    "new_intents": (
+        "{encoder} {topics} {topics} --out=desk --left-out=1 --embedder={encoder} " + QUICK,
+        r"Old intents: \d",
+    ),
     "pair_oracle": ("{corpus} --model={encoder} --rows=4", r"MLM loss under our masks: \d"),
     "plain_multilabel": ("{encoder} {rows} {rows} --epochs=1", r"micro F1 \d"),
     "positions": ("{encoder} {corpus} --length=256 --rows=2", r"Random rows \| \d"),
@@ -60,6 +65,8 @@ def inputs(tmp_path_factory, corpus, tokenizer, documents, text_file):
     api.finetune(encoder, folder / "rows.csv", folder / "classifier", QUICK.split())
     grown = prepare(folder / "grown", documents[:100], with_added_tokens(tokenizer, ["coroutines"])[0])
     paths = {"corpus": corpus.path, "grown": grown.path, "text": text_file, "rows": folder / "rows.csv"}
+    paths |= {"slots": write_rows(folder / "slots.jsonl", slot_rows(40))}
+    paths |= {"topics": write_rows(folder / "topics.jsonl", topic_rows(TOPICS, 50))}
     return paths | {"encoder": encoder, "classifier": folder / "classifier"}
 
 

@@ -100,13 +100,14 @@ def test_full_and_merged_models_answer_alike_in_a_transformers_pipeline(tmp_path
     if method == "lora":
         plain = tmp_path / "merged"
         assert cli("export", model, "--out", plain)[0] == 0
-    ours = json_lines(cli("predict", model, colours)[1])[:20]
+    ours = json_lines(cli("predict", model, colours, "--top-k=1")[1])[:20]
     temperature = json.loads((model / "task.json").read_text())["temperature"]
     classify = pipeline("text-classification", model=str(plain), top_k=None, function_to_apply="none")
     assert classify("a list " * 100, truncation=True)
     for row, theirs in zip(ours, classify([row["text"] for row in ours]), strict=True):
         probs = (torch.tensor([entry["score"] for entry in theirs]) / temperature).softmax(0)
-        assert (row["label"], row["confidence"]) == (theirs[0]["label"], pytest.approx(float(probs[0]), abs=1e-3))
+        assert row["label"] == theirs[0]["label"]
+        assert row["top"][0]["probability"] == pytest.approx(float(probs[0]), abs=1e-3)
 
 
 def test_a_model_with_relative_positions_is_refused(tmp_path, cli, tokenizer, colours):

@@ -14,10 +14,10 @@ from transformers import BertConfig, BertTokenizer
 from bertforge.common.errors import UserError
 from bertforge.data.tokenizer.cleaning import Cleaning
 from bertforge.data.tokenizer.load import load_tokenizer, record_cleaning
+from bertforge.tasks.augment.perturb import Perturber
 from bertforge.tasks.calibration import _fit_platt
 from bertforge.tasks.examples import Answer, Example, TaskFile, tagged
 from bertforge.tasks.files.loading import read_task
-from bertforge.tasks.finetune.augment import Perturber
 from bertforge.tasks.finetune.job import Job, _split
 from bertforge.tasks.kinds import get_kind
 from bertforge.tasks.models.finding import find_spec
@@ -196,10 +196,12 @@ def test_scores_against_values_worked_out_by_hand():
 def test_calibration_finds_a_known_slope_and_keeps_low_confidences_low_when_errors_are_few():
     rng = np.random.default_rng(0)
     odds = rng.normal(2, 3, size=5_000)
-    assert _fit_platt(expit(odds), rng.random(5_000) < expit(0.5 * odds - 1)) == pytest.approx((0.5, -1), abs=0.1)
+    distances = rng.normal(size=5_000)
+    right = rng.random(5_000) < expit(0.5 * odds - 1 - 0.7 * distances)
+    assert _fit_platt(expit(odds), right, distances) == pytest.approx((0.5, -1, -0.7), abs=0.1)
     confidences = np.linspace(0.9, 0.999, 50)
     for right in ([True] * 50, [True] * 49 + [False]):
-        slope, shift = _fit_platt(confidences, right)
+        slope, shift, _ = _fit_platt(confidences, right, [0] * 50)
         assert expit(slope * logit(0.01) + shift) < 0.5 < 0.85 < expit(slope * logit(0.99) + shift)
 
 

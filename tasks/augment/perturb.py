@@ -1,4 +1,4 @@
-"""Augment training data with copies of examples that have typos and synonyms."""
+"""Copy an example with typos and synonyms."""
 
 import csv
 import random
@@ -8,8 +8,9 @@ from dataclasses import replace
 from ...common.errors import UserError
 from ...data.chinese import CHINESE
 from ...data.readers.records import read_text
-from ..examples import OUTSIDE, Example, tagged
+from ..examples import OUTSIDE, WORD_END, WORD_START, Example, text_of, whole_words
 from ..settings import AugmentSettings
+from .homophones import mistyped_by_sound
 
 SYNONYM_PROBABILITY = 0.5
 _LONG_WORD = re.compile(rf"[^\W\d_{CHINESE}]{{4,}}|[{CHINESE}]{{4}}")
@@ -17,25 +18,33 @@ _LONG_WORD = re.compile(rf"[^\W\d_{CHINESE}]{{4,}}|[{CHINESE}]{{4}}")
 
 class Perturber:
     def __init__(self, settings: AugmentSettings, seed: int) -> None:
-        self._typos, self._rng = settings.typos, random.Random(seed)
+        self._typos, self._homophones, self._rng = settings.typos, settings.homophones, random.Random(seed)
         self._synonyms = _read_synonyms(settings)
         words = "|".join(map(re.escape, sorted(self._synonyms, key=len, reverse=True))) or "(?!)"
-        letter = rf"[^\W{CHINESE}]"
-        # Match whole words only. Chinese has no spaces, so a match may begin or end with a Chinese character anywhere.
-        start, end = f"(?:(?<!{letter})|(?=[{CHINESE}]))", f"(?:(?!{letter})|(?<=[{CHINESE}]))"
-        self._has_synonym = re.compile(f"{start}(?:{words}){end}", re.IGNORECASE)
+        self._has_synonym = re.compile(f"{WORD_START}(?:{words}){WORD_END}", re.IGNORECASE)
 
     def copies(self, examples: list[Example], fraction: float) -> list[Example]:
         return list(map(self.perturbed, self._rng.sample(examples, round(fraction * len(examples)))))
 
     def perturbed(self, example: Example) -> Example:
-        """To keep the labels valid, never change a question's context, and never replace an entity by a synonym."""
+        """To keep the labels valid, never change a context or a value of a state, or replace an entity by a synonym."""
         if example.tags is not None:
-            words = example.word_texts()
-            rewritten = [self._rewritten(word, tag == OUTSIDE) for word, tag in zip(words, example.tags, strict=True)]
-            return tagged(rewritten, example.tags, example.location, example.gaps())
-        pair = self._rewritten(example.pair) if example.pair and example.answers is None else example.pair
-        return replace(example, text=self._rewritten(example.text), pair=pair)
+            example = replace(example, text=self._by_sound(example.text))  # which keeps every offset
+            words = zip(example.word_texts(), example.tags or (), strict=True)
+            rewritten = [self._rewritten(word, tag == OUTSIDE) for word, tag in words]
+            return example.with_words(rewritten, example.tags, example.gaps())
+        values = (example.turn.after or {}).values() if example.turn else ()
+        kept = "|".join(whole_words(text_of(value)).pattern for value in values) or "(?!)"
+
+        def rewritten_text(text: str) -> str:
+            parts = enumerate(re.split(f"({kept})", text, flags=re.IGNORECASE))
+            return "".join(part if index % 2 else self._rewritten(self._by_sound(part)) for index, part in parts)
+
+        pair = rewritten_text(example.pair) if example.pair and example.answers is None else example.pair
+        return replace(example, text=rewritten_text(example.text), pair=pair)
+
+    def _by_sound(self, text: str) -> str:
+        return mistyped_by_sound(text, self._homophones, self._rng) if self._homophones else text
 
     def _rewritten(self, text: str, synonyms: bool = True) -> str:
         return _LONG_WORD.sub(self._typo, self._has_synonym.sub(self._synonym, text) if synonyms else text)

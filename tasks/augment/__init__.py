@@ -1,0 +1,1 @@
+"""Generate further training examples whose labels and spans stay right."""

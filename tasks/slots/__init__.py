@@ -1,0 +1,1 @@
+"""The schema of intents and slots, and the normalised values of slots."""
