@@ -74,7 +74,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("language", choices=list(_TEMPLATES))
     parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if args.out.exists():
         parser.error(f"{args.out} already exists. Name a new file.")
-    save_sheet(args.out, sample_tickets(args.language, 400))
+    save_sheet(args.out, sample_tickets(args.language, 400, args.seed))

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..common.errors import UserError
+from ..data.readers.records import without_surrogates
 from . import search
 from .batcher import Overloaded
 from .middleware import RequestGuard, error_response, overloaded
@@ -88,4 +89,4 @@ async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):  # FastAPI's default response would echo the input
         problems = (f"{'.'.join(map(str, one['loc']))[:80]!a}: {one['msg']}" for one in error.errors()[:3])
         return error_response(422, "; ".join(problems))
-    return error_response(_STATUSES.get(type(error), 422), str(error))  # type: ignore[arg-type]
+    return error_response(_STATUSES.get(type(error), 422), without_surrogates(str(error)))  # type: ignore[arg-type]

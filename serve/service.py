@@ -131,4 +131,5 @@ class Service:
 
 
 def _row(served: ServedModel, source: RowSource, example: Example, prediction: Prediction, target: object) -> Row:
-    return Row(served.release.task, source, served.release.version, example.text, example.pair, prediction, target)
+    stored = prediction | ({"offer": example.turn.offer} if example.turn else {})  # a "yes" means nothing without it
+    return Row(served.release.task, source, served.release.version, example.text, example.pair, stored, target)

@@ -110,12 +110,20 @@ class Store:
             db.execute("DELETE FROM releases WHERE task = ?", [task])
 
     def add(self, rows: Sequence[Row]) -> list[str]:
-        """Store the rows and return their ids, or return [] if too many rows of their source are waiting for review."""
+        """Store the rows and return their ids, or return [] if too many rows of their source are waiting for review.
+
+        Most deferred rows are never reviewed, and only recent ones matter, so the oldest of those make room instead.
+        """
         ids = [f"r{secrets.token_hex(6)}" for _ in rows]  # the letter keeps a spreadsheet from reading a number
         with self._transaction(writing=True) as db:
-            count = db.execute("SELECT count(*) FROM rows WHERE source = ? AND approved IS NULL", [rows[0].source])
-            if count.fetchone()[0] + len(rows) > MAX_WAITING:
-                return []
+            waiting, source = "FROM rows WHERE source = ? AND approved IS NULL", rows[0].source
+            if (
+                excess := db.execute(f"SELECT count(*) {waiting}", [source]).fetchone()[0] + len(rows) - MAX_WAITING
+            ) > 0:
+                if source != "deferred":
+                    return []
+                oldest = f"SELECT rowid {waiting} ORDER BY rowid LIMIT ?"
+                db.execute(f"DELETE FROM rows WHERE rowid IN ({oldest})", (source, excess))
             for name, row in zip(ids, rows, strict=True):
                 values = (name, *row[:5], json.dumps(row.prediction), json.dumps(row.target), time.time())
                 db.execute("INSERT INTO rows VALUES (?,?,?,?,?,?,?,?,?,NULL,NULL)", values)
@@ -129,7 +137,7 @@ class Store:
         return self._rows("task = ? AND approved IS NULL AND source = 'deferred' ORDER BY id", task)
 
     def discover(self, approved: Sequence[Row], rejected: Sequence[Row]) -> None:
-        """Record the review of clusters. Each row takes the place of any with its id."""
+        """Record the review of clusters. A row that was reviewed on its own stays as it is."""
         with self._transaction(writing=True) as db:
             for is_approved, row in (*((True, row) for row in approved), *((False, row) for row in rejected)):
                 values = (
@@ -140,7 +148,8 @@ class Store:
                     time.time(),
                     is_approved,
                 )
-                db.execute("INSERT OR REPLACE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?,?9)", values)
+                db.execute("DELETE FROM rows WHERE id = ? AND (approved IS NULL OR source = 'discovered')", [row.id])
+                db.execute("INSERT OR IGNORE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?,?9)", values)
 
     def approved(self, task: str, since: float = 0) -> list[Row]:
         return self._rows("task = ? AND approved AND reviewed >= ? ORDER BY stored", task, since)

@@ -36,6 +36,9 @@ class Turn(NamedTuple):
     after: State | None = None  # the true state, if it is known
     dialogue: str | None = None  # its id in a file, where the model's own state replaces `before` in a prediction
 
+    def __hash__(self) -> int:
+        return hash(self.dialogue)
+
 
 @dataclass(frozen=True)
 class Example:
@@ -49,7 +52,7 @@ class Example:
     words: tuple[Span, ...] | None = None  # set if the file has already split the text into words
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None  # empty for an unanswerable question
-    turn: Turn | None = field(default=None, hash=False)
+    turn: Turn | None = None
     time: datetime | None = field(default=None, compare=False)  # to which a date in the text is relative
     timezone: str | None = field(default=None, compare=False)
     generated: str = field(default="", compare=False)  # by which augmentation, if any

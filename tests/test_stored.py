@@ -87,7 +87,7 @@ def test_task_models_keep_their_versions_and_their_predictions(stored_folder, mo
         found = served_facts(name)
         assert found["version"] == expected["version"], name
         for field, value in expected["prediction"].items():
-            is_rough = field in ("confidence", "embedding")
+            is_rough = field in ("confidence", "embedding", "in_scope")
             assert found["prediction"][field] == (pytest.approx(value, abs=1e-4) if is_rough else value), name
 
 

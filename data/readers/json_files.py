@@ -23,7 +23,6 @@ from .records import (
 )
 
 _DECODER = json.JSONDecoder(strict=False)
-_PARTS_OF_A_RECORD = {"answers", "entities", "slots", "spans", "turns", "dialogue"}  # lists that wrap no records
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
@@ -81,8 +80,14 @@ def _object_items(text: str, path: FilePath, request: Request) -> Iterable[Any]:
         values = whole[name]
         values = list(values.values()) if isinstance(values, dict) and all(map(str.isdecimal, values)) else values
         return (value if value is not None else "" for value in values) if isinstance(values, list) else [whole]
-    lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    return lists[0] if len(lists) == 1 and (request.only_column or not whole.keys() & _PARTS_OF_A_RECORD) else [whole]
+    lists = [name for name, value in whole.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return whole[lists[0]] if len(lists) == 1 and not _is_one_example(whole, lists[0], request) else [whole]
+
+
+def _is_one_example(whole: dict[str, Any], its_list: str, request: Request) -> bool:
+    """In a task file, a list of objects may be the answers, the slots or the turns of one record."""
+    has_slots = its_list in ("entities", "slots", "spans") and any(map(request.is_name, whole.keys() - {its_list}))
+    return not request.only_column and ("answers" in whole or has_slots or its_list in ("turns", "dialogue"))
 
 
 def _array_items(text: str, chunks: Iterator[str], path: FilePath, encoding: str) -> Iterable[Any]:

@@ -4,12 +4,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ...common.errors import UserError
-from ...tasks.examples import Example
+from ...tasks.examples import Example, Turn
 from ...tasks.kinds import get_kind
 from ...tasks.kinds.labels import label_key
 from ...tasks.models.finding import find_spec
 from ...tasks.models.spec import Spec
 from ..store import Release, Row
+
+
+def input_of(row: Row) -> Example:
+    turn = Turn(offer=row.prediction["offer"]) if "offer" in row.prediction else None
+    return Example(row.text, row.pair, turn=turn, location=row.id)
 
 
 def usable_examples(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Example]]:
@@ -18,7 +23,7 @@ def usable_examples(rows: Iterable[Row], spec: Spec) -> Iterator[tuple[Row, Exam
     for row in rows:
         if row.source == "discovered" or row.prediction.get(kind.answer_field) is not None:
             with suppress(UserError):
-                yield row, kind.correct(Example(row.text, row.pair, location=row.id), row.target, spec)
+                yield row, kind.correct(input_of(row), row.target, spec)
 
 
 def with_discovered_classes(spec: Spec, rows: Iterable[Row]) -> Spec:

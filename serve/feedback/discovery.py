@@ -83,7 +83,7 @@ def import_clusters(
     path = sheet.with_name(Path(unescaped(next(filter(None, (one.fields["queries"] for one in lines)), "?"))).name)
     if not path.is_file():
         raise UserError(f"{sheet} needs {path} beside it, as `bertforge discover` wrote it.")
-    approved, rejected, sizes, members = list[Row](), list[Row](), Counter[str](), read_sheet(path, encoding)
+    approved, rejected, members = list[Row](), list[Row](), read_sheet(path, encoding)
     if lost := names.keys() - {cells.get("cluster") for _, cells, _ in members}:
         raise UserError(f"{path} has no query of the cluster {min(lost)[:40]}. Are both sheets from the same run?")
     for location, cells, _ in members:
@@ -91,10 +91,14 @@ def import_clusters(
             label, verdict = spelling.setdefault(label_key(name), name), cells.get("approved", "").lower()
             if verdict not in (*YES, *NO, ""):
                 raise UserError(f"{path}, {location}: write yes or no under approved. Nothing was imported.")
-            row = _row(store, release, cells, f"{path}, {location}")._replace(target=kind.answer_in({"label": label}))
-            (approved if verdict in YES else rejected).append(row)
-            sizes[label] += verdict in YES
+            if row := _row(store, release, cells, f"{path}, {location}"):
+                (approved if verdict in YES else rejected).append(row._replace(target=kind.answer_in({"label": label})))
+    if not approved + rejected:
+        raise UserError(f"The task {release.task} has none of the queries in {path}. Check --state and --task.")
     store.discover(approved, rejected)
+    ids = {row.id for row in approved}
+    taken = (row for row in store.approved(release.task) if row.source == "discovered" and row.id in ids)
+    sizes = Counter(kind.fields_of(row.target)["label"] for row in taken)
     remarks = {label: "is known." if label in known else f"is new.{suggestion(label, known)}" for label in sizes}
     return [f"{label}, with {size:,} queries, {remarks[label]}" for label, size in sizes.items()]
 
@@ -110,12 +114,11 @@ def _names(sheet: Path, lines: list[Record]) -> dict[str, str]:
     return names
 
 
-def _row(store: Store, release: Release, cells: dict[str, str], where: str) -> Row:
+def _row(store: Store, release: Release, cells: dict[str, str], where: str) -> Row | None:
     """A stored query keeps its stored text, as spreadsheets alter texts. Another gets an id from its text."""
     if name := cells.get("id", "").lower():
-        if (row := store.row(name)) is None or row.task != release.task:
-            raise UserError(f"{where}: the task {release.task} has no row with this id. Check --state and --task.")
-        return row._replace(source="discovered")
+        row = store.row(name)  # which may have made room for newer ones
+        return row._replace(source="discovered") if row and row.task == release.task else None
     if not (text := unescaped(cells.get("text", ""))):
         raise UserError(f"{where}: it has no text. Remove it.")
     return Row(release.task, "discovered", release.version, text, None, {}, None, f"r{key(release.task, text):016x}")

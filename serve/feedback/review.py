@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from ...common.errors import UserError
 from ...data.readers.records import Record, Request
-from ...tasks.examples import Example
 from ...tasks.files.rows import read_rows
 from ...tasks.files.sheets import save_sheet, unescaped
 from ...tasks.kinds import get_kind
 from ...tasks.kinds.kind import Kind
 from ...tasks.models.spec import Spec
 from ..store import Row, Store
+from .corrections import input_of
 
 YES = {"yes", "y", "true", "1", "ok", "是"}
 NO = {"no", "n", "false", "0", "否"}
@@ -36,7 +36,7 @@ def export_for_review(store: Store, task: str, spec: Spec, count: int, out: Path
             "id": row.id,
             "approved": "",
             **{name: kind.fields_of(row.target).get(name) for name in (kind.answer_field, *kind.further_answers)},
-            **kind.inputs_of(Example(row.text, row.pair)),
+            **kind.inputs_of(input_of(row)),
             "predicted": row.prediction.get(kind.answer_field),
             "confidence": row.prediction["confidence"],
             "source": row.source,
@@ -88,7 +88,7 @@ def import_review(store: Store, task: str, spec: Spec, sheet: Path, lines: list[
 
 
 def _is_edited(cells: dict[str, str], row: Row, kind: Kind) -> bool:
-    stored = kind.inputs_of(Example(row.text, row.pair))
+    stored = kind.inputs_of(input_of(row))
     return any(unescaped(cells.get(name, text)).split() != text.split() for name, text in stored.items())
 
 
@@ -104,5 +104,5 @@ def _target(cells: dict[str, str], row: Row, kind: Kind, spec: Spec) -> Any:
         except (ValueError, RecursionError) as error:
             raise UserError(f"Cannot read its {name} ({error}).") from error
     target = kind.answer_in(answers)
-    kind.correct(Example(row.text, row.pair), target, spec)
+    kind.correct(input_of(row), target, spec)
     return target

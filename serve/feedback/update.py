@@ -42,6 +42,10 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
     settings = load_sections(FinetuneSettings, _default_overrides(spec) | parse_overrides(overrides), "update")
     train_file = read_for_model(current, train, settings.data, True, "train")
     dev_file = read_for_model(current, dev, settings.data, True, "validation")
+    if "entities" in current.model.kind.further_answers and not all(
+        any(one.tags for one in file.examples) for file in (train_file, dev_file)
+    ):
+        raise UserError("--train and --dev must both give slots, or the model could lose them unnoticed.")
     held_out, approved = dev_file.examples, store.approved(release.task)
     usable = list(usable_examples(approved, with_discovered_classes(spec, approved)))
     if unusable := len(approved) - len(usable):

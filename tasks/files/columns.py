@@ -73,6 +73,10 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
 
 
+def is_label_name(name: str) -> bool:
+    return any(folded(name) in rank for rank in _label_ranks(False))
+
+
 def name_matcher(settings: FileSettings, expected: Expected) -> Callable[[str], bool]:
     """Return a test for header cells. If the text's column is given by number, the file has no header."""
     named: tuple[str | None, ...] = (

@@ -1,13 +1,15 @@
 """Read dialogues as one row for each turn of the user, with the system's words before it and the state after it."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from ...common.console import counted, warn
 from ...common.errors import UserError
-from ...data.readers.records import Record
+from ...data.readers.records import Record, Request
 from ..examples import State, Turn, text_of, whole_words
 from .cells import as_label, as_number, as_text, is_empty, is_placeholder
-from .columns import folded, usual_column
+from .columns import folded, is_label_name, usual_column
 from .lists import parse_list
 
 if TYPE_CHECKING:
@@ -16,11 +18,11 @@ if TYPE_CHECKING:
 DONT_CARE = "dontcare"
 INTENT_SLOT = "intent"  # the slot whose value chooses the intent in the schema
 TURN = "its turn"  # the column that `as_turns` adds
-_STEMS = ("dialogue", "dialog", "conversation", "session", "chat", "ticket")
+_STEMS = ("dialogue", "dialog", "conversation", "conv", "thread", "session", "chat", "ticket")
 COLUMNS = {
     "dialogue": [[stem + end for stem in _STEMS for end in ("id", "idx", "")] + ["对话", "会话"], ["id"]],
-    "text": [["text", "user", "utterance", "message", "content", "用户", "文本"]],
-    "pair": [["system", "agent", "assistant", "bot", "系统", "客服"]],
+    "text": [["text", "user", "userutterance", "usertext", "utterance", "message", "content", "用户", "文本"]],
+    "pair": [["system", "systemutterance", "systemtext", "agent", "assistant", "bot", "系统", "客服"]],
     "label": [["state", "beliefstate", "状态"]],
     "offer": [["offer", "offers", "offered"]],
     "speaker": [["speaker", "role"]],
@@ -31,11 +33,14 @@ _SYSTEMS = (*COLUMNS["pair"][0], "sys")
 _UNSET = ("", "none", "notmentioned")
 
 
-def nested_turns(record: Record) -> Iterator[Record] | None:
+def nested_turns(record: Record, request: Request) -> Iterator[Record] | None:
     """Return the rows of a record that holds a whole dialogue, in the plain layout or that of WOZ 2.0 or SGD."""
     turns = record.fields.get("turns", record.fields.get("dialogue"))
     if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) for turn in turns)):
         return None
+    about_dialogues = {name for ranks in COLUMNS.values() for name in chain(*ranks)} - {"text"}
+    if any(request.is_name(name) and folded(name) not in about_dialogues for name in record.fields):
+        return None  # it has a text or a label of its own, so it is one example
     convert = _woz_turn if "transcript" in turns[0] else _sgd_turn if "frames" in turns[0] else dict
     return (
         Record(f"{record.location}, turn {number}", convert(turn) | {"dialogue": record.location})
@@ -63,11 +68,10 @@ def _sgd_turn(turn: dict[str, Any]) -> dict[str, Any]:
 
 
 def has_states(rows: list[Record]) -> bool:
-    return any(
-        isinstance(cell, dict) and folded(name) in COLUMNS["label"][0]
-        for row in rows[:3]
-        for name, cell in row.fields.items()
-    )
+    """Beside a label, a column `state` is only a fact about the row."""
+    cells = [(folded(name), cell) for row in rows[:3] for name, cell in row.fields.items()]
+    has_state = any(isinstance(cell, dict) and name in COLUMNS["label"][0] for name, cell in cells)
+    return has_state and not any(is_label_name(name) for name, _ in cells)
 
 
 def as_turns(raw: "RawTable") -> "RawTable":
@@ -88,6 +92,10 @@ def as_turns(raw: "RawTable") -> "RawTable":
                 rows.append(row._replace(fields=row.fields | turn))
         except ValueError as error:
             raise UserError(f"{raw.name}, {row.location}: {error}. Fix it.") from error
+    if folded(str(column["dialogue"])) == "id" and 1 < len(rows) == len(dialogues):
+        raise UserError(f"In {raw.name}, each row has its own id. Add a column `dialogue`, which its turns share.")
+    lacking = "" if any(row.fields["system"] for row in rows) else ", and no words of the system (a column `system`)"
+    warn(f"{raw.name}: {counted(len(dialogues), 'dialogue')}{lacking}.")
     names = {"text": "text", "pair": "system", "label": "state" if raw.labelled else None}
     return raw._replace(rows=rows, settings=raw.settings.model_copy(update=names))
 

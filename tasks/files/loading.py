@@ -28,7 +28,7 @@ def read_task(
 ) -> TaskFile:
     """Read a task file, and print which columns were used. `split` applies only to a Hub data set."""
     rows = read_rows(name, Request(settings.encoding, name_matcher(settings, expected)), labelled, split)
-    name, rows, settings, _ = _laid_out(RawTable(without_secrets(name), rows, settings, labelled))
+    name, rows, settings, *_ = _laid_out(RawTable(without_secrets(name), rows, settings, labelled, expected.columns))
     table, kind = _table(name, rows, settings, labelled, expected), None
     if labelled:
         kind, table = _kind_and_labelled_rows(table, settings)
@@ -44,7 +44,7 @@ def read_task(
         raise UserError(f"In {name}, the column {columns.text} is empty. Name another with data.text=NAME.")
     if kind and empty and any(folded(str(cell)) in TOTALS for cell in empty[-1].fields.values()):
         raise UserError(f"{name}, {empty[-1].location}: a row of totals is not an example. Remove it.")
-    roles = {role: column for role, column in columns._asdict().items() if column}
+    roles = {role: column for role, column in (columns._asdict() | {"slots": settings.slots}).items() if column}
     chosen = ", ".join(f"{role}: {column}" for role, column in roles.items())
     warn(f"{name}: {len(examples):,} rows{f' for {kind}' if kind else ''} from {rows[0].location} ({chosen}).")
     if empty:

@@ -12,7 +12,6 @@ from ...data.readers.records import BLANK_ROW, MAX_WHOLE_FILE, Fault, FilePath, 
 from ...data.readers.remote import is_remote, list_remote, on_disk, without_secrets
 from ...data.readers.tables import is_saved_sheet
 from ...data.settings import HUB_PREFIX
-from .columns import folded
 from .conll import looks_like_conll, read_conll
 from .dialogues import nested_turns
 from .slot_files import TEXTS, is_slot_folder, read_slot_folder
@@ -31,7 +30,7 @@ def stream_rows(name: str, request: Request, labelled: bool, split: str, whole: 
         records = _file_records(name, request, labelled, whole)
     name = without_secrets(name)
     try:
-        yield from (row for record in _checked(name, records) for row in _rows_in(record))
+        yield from (row for record in _checked(name, records) for row in _rows_in(record, request))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(
             f"{name} holds neither objects, one for each row, nor a layout such as SQuAD's ({error!r})."
@@ -91,7 +90,7 @@ def _require_small(name: object, size: int) -> None:
         raise UserError(f"{name} is over the limit of 1 GiB for a task file, which is read whole. Split it.")
 
 
-def _rows_in(record: Record) -> Iterator[Record]:
+def _rows_in(record: Record, request: Request) -> Iterator[Record]:
     location, fields, classes = record
     if isinstance(fields, str):
         yield Record(location, {"text": fields})
@@ -100,7 +99,7 @@ def _rows_in(record: Record) -> Iterator[Record]:
             for question in paragraph["qas"]:
                 cells = {"context": paragraph["context"], **question}
                 yield Record(f"question {question['id']}" if "id" in question else location, cells)
-    elif (turns := nested_turns(record)) and "text" not in map(folded, fields):
+    elif turns := nested_turns(record, request):
         yield from turns
     else:
         named = {column: _class_name(fields[column], names) for column, names in classes.items()}

@@ -12,7 +12,12 @@ from ..examples import whole_words
 from .cells import as_label, as_text, is_empty
 
 TEXTS, TAGS, INTENTS = "seq.in", "seq.out", "label"
-_MARKUP = re.compile(r"[\[【]([^\[\]【】]+)[\]】][(（]([\w -]+(?:\.[\w -]+)?)[)）]")  # [Paris](city), but no link
+# [Paris](city), and Rasa's [NYC](city:New York) and [Paris]{"entity": "city"}, but not a link.
+_MARKUP = re.compile(
+    r"[\[【]([^\[\]【】]+)[\]】]"
+    r"(?:[(（]([\w -]+(?:\.[\w -]+)?)(?::[^()/]{1,200})?[)）]"
+    r"""|\{[^{}]{0,200}?"entity": *"([^"]{1,200})"[^{}]{0,200}\})"""
+)
 _LABEL_KEYS = ("label", "slot", "entity", "type", "name", "tag")
 
 
@@ -44,7 +49,7 @@ def without_markup(marked: str) -> tuple[str, list[dict[str, Any]]]:
     entities, removed = [], 0
     for found in _MARKUP.finditer(marked):
         start = found.start() - removed
-        entities.append({"label": found[2].strip(), "start": start, "end": start + len(found[1])})
+        entities.append({"label": (found[2] or found[3]).strip(), "start": start, "end": start + len(found[1])})
         removed += len(found[0]) - len(found[1])
     return _MARKUP.sub(r"\1", marked), entities
 

@@ -10,7 +10,7 @@ from ...common.console import warn
 from ...common.errors import UserError
 from ...data.readers.records import Record
 from ..examples import Example, Prediction, State, TaskFile, Turn, text_of, whole_words
-from ..files.cells import read_inputs
+from ..files.cells import as_text, read_inputs
 from ..files.columns import Columns
 from ..files.dialogues import COLUMNS, DONT_CARE, INTENT_SLOT, TURN, as_turns, as_value, has_states
 from ..models.spec import Spec
@@ -175,12 +175,12 @@ def _correct(example: Example, changes: Any, spec: Spec) -> Example:
     if not isinstance(changes, dict) or not all(isinstance(value, str | None) for value in changes.values()):
         raise UserError('The changes are an object such as {"food": "thai", "area": null}.')
     slots = list(outputs_by_slot(spec.labels))
-    named = {known_label(slot, slots): as_value((value or "").strip()) for slot, value in changes.items()}
+    named = {known_label(slot, slots): as_value(as_text(value).strip()) for slot, value in changes.items()}
     cleared = {slot: "its earlier value" for slot, value in named.items() if not value}
-    example = replace(example, pair=example.pair or "", turn=Turn(cleared, after=_applied({}, named)))
+    example = replace(example, pair=example.pair or "", turn=Turn(cleared, _turn(example).offer, _applied({}, named)))
     if lost := _unlearnable(example, spec):
         raise UserError(
-            f"Give a value as it stands in the text or in the system's words, which {lost[0][:100]} does not."
+            f"Give a value as it stands in the text, the system's words or the offer, which {lost[0][:100]} does not."
         )
     return example
 

@@ -13,7 +13,7 @@ from ...common.errors import UserError
 from ...data.readers.records import Record
 from ..examples import OUTSIDE, Example, Prediction, TaskFile, marks_entities
 from ..files.cells import as_label, as_text, is_empty, is_placeholder, read_words_or_inputs
-from ..files.columns import Columns, Table, usual_column
+from ..files.columns import Columns, Table, folded, usual_column
 from ..files.conll import INTENT_COMMENT
 from ..files.lists import parse_list
 from ..files.slot_files import TAGS, entities_in, without_markup
@@ -30,6 +30,7 @@ from .tagging import KIND as TAGGING
 
 PREFIX = "intent="
 MAX_VALUES = 32  # later slots of one text get no value, as a date can take as long as the model
+_SNIFFED_ROWS = 20
 _SLOTS = "its slots"  # `_layout` copies the cell with the slots to this column
 _INTENT_COLUMNS = (("intent", "意图", INTENT_COMMENT), ("label", "标签"), ("category", "class", "类别"))
 _SLOT_COLUMNS = (
@@ -39,17 +40,30 @@ _SLOT_COLUMNS = (
 )
 
 
+def _claims(rows: list[Record]) -> bool:
+    """Only a folder of three files is clear. Another file with slots may be meant for one of the two tasks alone."""
+    cells = [(folded(name), cell) for row in rows[:_SNIFFED_ROWS] for name, cell in row.fields.items()]
+    is_marked = any(isinstance(cell, str) and without_markup(cell)[1] for _, cell in cells)
+    if is_marked or any(name in (*_SLOT_COLUMNS[0], folded(INTENT_COMMENT)) for name, _ in cells):
+        warn("The file seems to have slots. To learn them together with intents, give data.task=intent_slots.")
+    return TAGS in rows[0].fields
+
+
 def _layout(raw: RawTable) -> RawTable:
     if not raw.labelled:
         return raw
-    intent = usual_column(raw.name, raw.rows, raw.settings, "label", _INTENT_COLUMNS)
-    if not intent and {"tokens", "tags"} <= raw.rows[0].fields.keys() and len(raw.rows[0].fields) == 2:
+
+    def column(role: str, usual: Sequence[Sequence[str]], *taken: str | None) -> str | None:
+        remembered = [raw.remembered[role]] if role in raw.remembered else []
+        return usual_column(raw.name, raw.rows, raw.settings, role, [remembered, *usual], taken)
+
+    if not (intent := column("label", _INTENT_COLUMNS)) and raw.rows[0].fields.keys() == {"tokens", "tags"}:
         raise UserError(f"{raw.name} has no intents. Put a line such as `# intent = book_flight` above each sentence.")
-    slots = usual_column(raw.name, raw.rows, raw.settings, "slots", _SLOT_COLUMNS, taken=[intent])
+    slots = column("slots", _SLOT_COLUMNS, intent)
     rows = (
         [row._replace(fields=row.fields | {_SLOTS: row.fields.get(slots)}) for row in raw.rows] if slots else raw.rows
     )
-    return raw._replace(rows=rows, settings=raw.settings.model_copy(update={"label": intent}))
+    return raw._replace(rows=rows, settings=raw.settings.model_copy(update={"label": intent, "slots": slots}))
 
 
 def _read_input(row: Record, columns: Columns) -> Example:
@@ -79,11 +93,15 @@ def _with_slots(row: Record, columns: Columns) -> Example:
 
 
 def _check_examples(table: Table, examples: list[Example]) -> list[Example]:
-    return TAGGING.check_examples(table, INTENTS.check_examples(table, examples))
+    examples = INTENTS.check_examples(table, examples)
+    if _SLOTS in table.rows[0].fields or any(map(true_spans, examples)):
+        return TAGGING.check_examples(table, examples)
+    warn(f"{table.name} gives no slots, so only its intents count. data.slots=NAME names a column of slots.")
+    return [replace(example, tags=None) for example in examples]
 
 
 def _labels(file: TaskFile) -> list[str]:
-    if (tags := TAGGING.labels(file)) == [OUTSIDE]:
+    if not {*(tags := TAGGING.labels(file))} - {OUTSIDE}:
         raise UserError(
             "The training file has no slots. Mark them in the text, as in `to [Paris](city)`, or name their column "
             "with data.slots=NAME. For intents alone, use data.task=classification."
@@ -155,14 +173,14 @@ def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
 def _score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scored:
     intents = INTENTS.score(examples, predictions)
     errors, with_slots = list(intents.errors), [index for index, one in enumerate(examples) if one.tags]
-    slots = Scored({"f1": 0.0}, [])
+    scores, classes = {"intent_accuracy": intents.scores["accuracy"]}, intents.classes
     if with_slots:
         slots = TAGGING.score([examples[index] for index in with_slots], [predictions[index] for index in with_slots])
-    for index, error in zip(with_slots, slots.errors, strict=True):
-        errors[index] += error
-    scores = {"exact_match": errors.count(0) / len(errors), "intent_accuracy": intents.scores["accuracy"]}
-    classes = intents.classes | {f"slot {name}": row for name, row in slots.classes.items()}
-    return Scored(scores | {"slot_f1": slots.scores["f1"]}, errors, classes, intents.confusion)
+        for index, error in zip(with_slots, slots.errors, strict=True):
+            errors[index] += error
+        scores["slot_f1"] = slots.scores["f1"]
+        classes = classes | {f"slot {name}": row for name, row in slots.classes.items()}
+    return Scored({"exact_match": errors.count(0) / len(errors)} | scores, errors, classes, intents.confusion)
 
 
 def _classes(example: Example) -> list[str]:
@@ -187,7 +205,7 @@ def _spec_of_config(config: Any) -> dict[str, Any] | None:
 
 
 KIND = Kind(
-    claims=lambda rows: TAGS in rows[0].fields,
+    claims=_claims,
     layout=_layout,
     header_names=(*_INTENT_COLUMNS[0], *_SLOT_COLUMNS[0]),
     read_input=_read_input,

@@ -50,6 +50,7 @@ class RawTable(NamedTuple):
     rows: list[Record]
     settings: FileSettings
     labelled: bool
+    remembered: Mapping[str, str]  # the columns that the model was trained on, by role
 
 
 @dataclass(frozen=True, kw_only=True)

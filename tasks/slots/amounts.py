@@ -55,7 +55,9 @@ def as_number(text: str) -> int | float | None:
 
 def as_money(text: str, usual_currency: str | None) -> dict[str, Any] | None:
     """Several currencies are called dollar or 元. Such a name gives the usual currency if that fits, or else None."""
-    if not (parts := _MONEY.fullmatch(text.lower())):
+    if not (parts := _MONEY.fullmatch(text.lower())) or re.fullmatch(
+        r"\d{1,3}\.\d{3}", parts[2]
+    ):  # €1.000 may be 1,000
         return None
     amount, names = as_number(parts[2]), list(filter(None, (parts[1], parts[3])))
     if amount is None and (small := _YUAN_AND_JIAO.fullmatch(text)):  # such as 五块五

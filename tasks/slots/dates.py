@@ -30,7 +30,16 @@ _RELATIVE = re.compile(
 )
 _SAYS_HALF_OF_DAY = re.compile(r"[ap]\.?m\b|noon|midnight|[上中下]午|[早晚夜晨]|\b0\d:", re.IGNORECASE)
 _CHINESE_CLOCK = re.compile(r"[点时:]|分钟")
+# The libraries drop such words, or invent the other end of the range. A plain offset is fine.
+_OPEN_RANGE = re.compile(r"\b(before|after|from|since|until|till|by|between)\b|[前后]$", re.IGNORECASE)
+_OFFSET = re.compile(
+    r"day (before yesterday|after tomorrow)|from now"
+    r"|[\d一二两三四五六七八九十百半](个月|个?(天|周|星期|年|小时|分钟))[之以]?[前后]$",
+    re.IGNORECASE,
+)
+_NIGHT = re.compile(r"night|[晚夜]", re.IGNORECASE)
 _ORDINAL = re.compile(r"(\d+)(?:st|nd|rd|th)\b", re.IGNORECASE)
+_YEARS = range(1800, 2300)
 _DAY, _MINUTE = timedelta(days=1), timedelta(minutes=1)
 # Far enough to reach the previous and the next Friday, 31st or 3 March.
 _SHIFTS = [
@@ -83,7 +92,13 @@ def as_time(text: str, now: datetime) -> str | None:
         return moment.isoformat(timespec="minutes") if _RELATIVE.search(text) else None
     if 1 <= clock.hour <= 12 and not _SAYS_HALF_OF_DAY.search(text):
         return None
+    if (clock.hour == 12 and re.search("[晚夜晨]", text)) or (
+        clock.hour < 11 and "中午" in text
+    ):  # jionlp misreads these
+        return None
     if as_date(text, now, "date"):
+        if 0 < clock.hour < 6 and _NIGHT.search(text):  # one o'clock tonight is tomorrow
+            return None
         return clock.replace(tzinfo=clock.tzinfo or now.tzinfo).isoformat(timespec="minutes")
     return clock.timetz().isoformat(timespec="minutes") if _moves_daily(text, base) else None
 
@@ -95,12 +110,15 @@ def _moves_daily(text: str, base: datetime) -> bool:
 
 @lru_cache(maxsize=4_096)
 def _read(text: str, base: datetime) -> _Reading | None:
+    if _OPEN_RANGE.search(_OFFSET.sub("", text)):
+        return None
     with _LOCK:
         if is_chinese(text).any():
-            return _read_chinese(text.replace(" ", ""), base)
-        orders = ("MDY", "DMY") if re.search(r"\d\W+\d", text) else ("MDY",)
-        readings = {_read_english(text, base, order) for order in orders}
-    return readings.pop() if len(readings) == 1 else None
+            reading, *others = [_read_chinese(re.sub(" |[之以](?=[前后]$)", "", text), base)]
+        else:
+            orders = ("MDY", "DMY") if re.search(r"\d\W+\d", text) else ("MDY",)
+            reading, *others = {_read_english(text, base, order) for order in orders}
+    return reading if reading and not others and reading.first.year in _YEARS and reading.last.year in _YEARS else None
 
 
 def _read_english(text: str, base: datetime, order: str) -> _Reading | None:
@@ -115,6 +133,8 @@ def _read_english(text: str, base: datetime, order: str) -> _Reading | None:
         if found.period == "week" and re.search(r"(last|this|next) week$", text, re.IGNORECASE):
             return _Reading(day - day.weekday() * _DAY, day + (6 - day.weekday()) * _DAY)
         if found.period == "month":
+            if re.search(r"\b\d\d?\b(?! ?month)", text) and not re.search(r"\d{4}", text):  # a day was dropped
+                return None
             return _Reading(day.replace(day=1), day + relativedelta(day=31))
         if found.period == "year":
             return _Reading(date(day.year, 1, 1), date(day.year, 12, 31))
@@ -129,6 +149,8 @@ def _read_chinese(text: str, base: datetime) -> _Reading | None:
     with suppress(Exception):  # it raises errors of many types for a text that is no time
         found = jionlp.parse_time(text, time_base=base, strict=True)
         first, last = map(datetime.fromisoformat, found["time"])
+        if text.endswith("周末") and last.weekday() == 6:  # it gives only the Sunday
+            return _Reading(last.date() - _DAY, last.date())
         is_exact = found["definition"] == "accurate"
         if is_exact and found["type"] == "time_point" and _CHINESE_CLOCK.search(text):
             return _Reading(first.date(), first.date(), first)

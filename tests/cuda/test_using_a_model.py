@@ -5,7 +5,7 @@ import subprocess
 import httpx
 import pytest
 from support import wait_until
-from task_support import COLOURS, json_lines, save_encoder, task_rows, write_rows
+from task_support import COLOURS, dialogue_rows, json_lines, save_encoder, slot_rows, task_rows, write_rows
 
 pytestmark = pytest.mark.stand_in
 
@@ -41,9 +41,10 @@ def test_finetune_predict_and_serve(stand_in, tokenizer, tmp_path, free_port):
     assert answer.json()["label"] in COLOURS
 
 
-@pytest.mark.parametrize("task", ["multilabel", "embedding"])
+@pytest.mark.parametrize("task", ["multilabel", "embedding", "intent_slots", "dialogue"])
 def test_other_kinds_of_task(stand_in, tokenizer, tmp_path, task):
-    rows = write_rows(tmp_path / "rows.jsonl", task_rows("classification", 40))
+    own = {"intent_slots": slot_rows(40), "dialogue": dialogue_rows(10)}
+    rows = write_rows(tmp_path / "rows.jsonl", own.get(task) or task_rows("classification", 40))
     arguments = ["--train", rows, "--out", tmp_path / "tuned", f"data.task={task}", "train.epochs=1"]
     assert "The model is in" in run(stand_in(), "finetune", save_encoder(tmp_path / "encoder", tokenizer), *arguments)
 

@@ -14,12 +14,14 @@ from task_support import QUICK, TOPICS, dialogue_rows, scores_of, slot_rows, top
 from bertforge import api
 from bertforge.common.errors import UserError
 from bertforge.serve.app import make_app
+from bertforge.serve.feedback.corrections import usable_examples
 from bertforge.serve.registry import Registry
 from bertforge.serve.service import Service
 from bertforge.serve.settings import ServeSettings
-from bertforge.serve.store import Store
+from bertforge.serve.store import Row, Store
 from bertforge.tasks import clusters
 from bertforge.tasks.files.sheets import write_sheet
+from bertforge.tasks.models.finding import read_spec
 
 *KNOWN, NEW = TOPICS
 
@@ -184,9 +186,27 @@ def test_the_server_keeps_no_state_of_a_dialogue(tmp_path, cli, folder):
         for fault in (*faults, {"time": "0001-01-01T00:00"}):
             body, headers = json.dumps(second | fault), {"content-type": "application/json"}
             assert client.post("/predict", content=body, headers=headers).status_code == 422, fault
-        assert client.post("/feedback", json=second | {"changes": {"colour": "pink"}}).status_code == 422
+        for unsaid in ("pink", "\ud83d"):
+            body = json.dumps(second | {"changes": {"colour": unsaid}})
+            assert client.post("/feedback", content=body, headers=headers).status_code == 422
+        accepted = {"text": "yes", "offer": {"colour": "pink"}, "changes": {"colour": "pink"}}
+        assert client.post("/feedback", json=accepted).status_code == 201
         assert client.post("/feedback", json=second | {"changes": {"size": "small", "day": None}}).status_code == 201
     assert cli("review", f"--out={tmp_path / 'a.csv'}", f"--state={tmp_path}")[0] == 0
     edit(tmp_path / "a.csv", lambda row: {"approved": "yes"})
     assert cli("approve", tmp_path / "a.csv", f"--state={tmp_path}")[0] == 0
-    assert [row.target for row in Store(tmp_path).approved("dialogue")] == [{"size": "small", "day": None}]
+    stored = Store(tmp_path).approved("dialogue")
+    assert [row.target for row in stored] == [{"colour": "pink"}, {"size": "small", "day": None}]
+    (_, example), _ = usable_examples(stored, read_spec(str(folder / "dialogue")))
+    assert example.turn.offer == example.turn.after == {"colour": "pink"}
+
+
+def test_new_deferred_queries_displace_the_oldest_and_a_cluster_overrules_no_review(tmp_path, monkeypatch):
+    monkeypatch.setattr("bertforge.serve.store.MAX_WAITING", 3)
+    store = Store(tmp_path, create=True)
+    ids = [store.add([Row("task", "deferred", "v", text, None, {}, "old")])[0] for text in "abcd"]
+    rows = store.deferred("task")
+    assert sorted(row.text for row in rows) == list("bcd")
+    store.review({ids[1]: "reviewed"}, [ids[2]])
+    store.discover([row._replace(source="discovered", target="named") for row in rows], [])
+    assert {row.text: row.target for row in store.approved("task")} == {"b": "reviewed", "d": "named"}

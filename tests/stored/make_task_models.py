@@ -23,9 +23,13 @@ TASKS = {
     "qa": [{"question": "A", "context": text, "answer": text.split()[-1]} for text in TEXTS],
     "multilabel": [{"text": text, "labels": text.split()[1:]} for text in TEXTS],
     "embedding": [{"text": text, "label": text.split()[-1]} for text in TEXTS],
+    "intent_slots": [{"text": "[{} {}](who) {}".format(*text.split()), "intent": text.split()[-1]} for text in TEXTS],
+    "dialogue": [{"dialogue": 1, "text": text, "state": {"who": text.split()[1]}} for text in TEXTS],
 }
 MODELS = "classification-lora classification-prompt classification-adapter tagging-lora qa-prompt".split()  # noqa: SIM905
 SINCE_FORMAT_2 = ["multilabel-full", "embedding-full"]
+SINCE_FORMAT_3 = ["intent_slots-lora", "dialogue-lora"]
+SCHEMA = "intents: {watches: {required: [who]}}\nslots: {who: [the miller, a heron]}\n"
 SMALL = ["train.batch=2", "method.rank=2", "method.bottleneck=2", "method.prompt_tokens=2"]
 
 
@@ -40,12 +44,14 @@ def main():
     out = Path(sys.argv[1]).resolve()
     shutil.copytree(ENCODER, out / "encoder", ignore=shutil.ignore_patterns("task.json", "finetune.json"))
     os.chdir(out)
-    names = MODELS + SINCE_FORMAT_2 * (out.name != "tasks1")
+    names = MODELS + SINCE_FORMAT_2 * (out.name != "tasks1") + SINCE_FORMAT_3 * (out.name not in ("tasks1", "tasks2"))
     for name in names:
         task, method = name.split("-")
         Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in TASKS[task]))
         settings = [f"data.task={task}", f"method.name={method}", *SMALL]
         cli(["finetune", "encoder", "--train=rows.jsonl", "--dev=rows.jsonl", f"--out={name}", *settings])
+        if task == "intent_slots":
+            Path(name, "schema.yaml").write_text(SCHEMA)
         for folder in ("report", "tensorboard"):
             shutil.rmtree(Path(name, folder))
         for file in Path(name).glob("*.json"):  # they name the backbone by its path on this machine

@@ -76,6 +76,7 @@ def test_every_layout_gives_the_same_turns(tmp_path, name, text, task):
     [
         ([{"text": "a", "state": {}}] * 2, "no column `dialogue`"),
         ([{"dialogue": 1, "text": "a", "state": {}}, {"dialogue": 1, "text": "a"}], "line 2: it has no state"),
+        ([{"id": number, "text": "a", "state": {}} for number in range(2)], "each row has its own id"),
         ([{"dialogue": 1, "turn": turn, "text": "a", "state": {}} for turn in (10, 2)], "out of order"),
         ([{"dialogue": 1, "text": "a", "state": {"hotel": {"area": "north"}}}] * 2, "nested"),
     ],

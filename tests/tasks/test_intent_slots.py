@@ -13,6 +13,7 @@ from bertforge.common.errors import UserError
 from bertforge.tasks.augment.copies import generated
 from bertforge.tasks.augment.homophones import mistyped_by_sound
 from bertforge.tasks.files.loading import read_task
+from bertforge.tasks.files.slot_files import without_markup
 from bertforge.tasks.kinds.spans import true_spans
 from bertforge.tasks.settings import FileSettings, FinetuneSettings
 
@@ -37,10 +38,11 @@ def content(example):
         ("a.csv", f"Text;Intent;Slots\n{TEXT};book;{TAGS}\n"),
         ("a.csv", f'text,intent,entities\n{TEXT},book,"{SPANS}"\n'),
         ("a.csv", "Tickets\n\ntext,intent\nfly to [New York](city) [today](day),book\n"),
+        ("a.tsv", 'text\tintent\nfly to [New York](city:NYC) [today]{"entity": "day"}\tbook\n'),
         ("a.conll", f"# id = 1\n# intent = book\n{CONLL}"),
         ("a.txt", f"#Intent: book\n{CONLL}\n"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_every_layout_gives_the_same_example(tmp_path, name, text):
     (example,) = read(tmp_path, name, text, task="intent_slots").examples
@@ -75,11 +77,17 @@ def test_a_faulty_row_is_named(tmp_path, name, text, message):
         read(tmp_path, name, text, task="intent_slots")
 
 
-def test_files_that_had_another_kind_keep_it(tmp_path):
+def test_files_that_had_another_kind_keep_it(tmp_path, capsys):
     assert read(tmp_path, "a.conll", f"# intent = book\n{CONLL}").kind == "tagging"
     assert (
         read(tmp_path, "a.jsonl", json.dumps({"text": TEXT, "intent": "a", "entities": SPANS})).kind == "classification"
     )
+    assert capsys.readouterr().err.count("give data.task=intent_slots") == 2
+    for more in ({"id": 1, "state": {"status": "open"}}, {"turns": [{"text": "b"}]}):
+        file = read(tmp_path, "a.json", json.dumps([{"sentence": TEXT, "label": "a", **more}]))
+        assert (file.kind, file.examples[0].text) == ("classification", TEXT)
+    wrapped = {"entities": ["city"], "data": [{"tokens": TEXT.split(), "tags": TAGS.split()}]}
+    assert read(tmp_path, "a.json", json.dumps(wrapped)).kind == "tagging"
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +118,17 @@ def test_a_peft_model_reopens_with_its_scores(tmp_path, encoder, rows, method):
     trained = api.finetune(encoder, rows, tmp_path / "model", settings, dev=rows)
     reopened = api.load(tmp_path / "model").evaluate(rows)
     assert reopened == pytest.approx({name: trained[name] for name in reopened})
+
+
+def test_a_model_remembers_its_column_of_slots_and_takes_no_absent_slots_for_none(tmp_path, cli, encoder, model):
+    marked = ((without_markup(row["text"]), row["intent"]) for row in slot_rows(40))
+    file = write_rows(tmp_path / "a.jsonl", [{"text": a, "intent": c, "notes": b} for (a, b), c in marked])
+    trained = api.finetune(
+        encoder, file, tmp_path / "own", [*QUICK.split(), "data.task=intent_slots", "data.slots=notes"], dev=file
+    )
+    assert scores_of(cli, tmp_path / "own", file)["slot_f1"] == trained["slot_f1"]
+    blind = scores_of(cli, model, file)
+    assert blind["exact_match"] == 1 and "slot_f1" not in blind
 
 
 def test_predictions_obey_the_schema_in_the_models_folder(tmp_path, model):
@@ -189,3 +208,13 @@ def test_generated_rows_are_counted_and_a_schema_is_saved(tmp_path, cli, encoder
     assert "generated_slot_values" in output and "The schema forbids a slot" in output
     assert "Generated training examples" in (tmp_path / "model/README.md").read_text()
     assert (tmp_path / "model/schema.yaml").read_text() == SCHEMA + "# kept\n"
+
+
+@pytest.mark.hub
+def test_a_local_model_writes_paraphrases_that_are_marked_and_can_be_trained_on(tmp_path, cli):
+    texts = ["How do I reset my password?", "My card has not arrived yet.", "What is the fee for a transfer?"]
+    (tmp_path / "a.txt").write_text("\n".join(texts))
+    out, name = tmp_path / "more.csv", "google/flan-t5-small"
+    assert cli("paraphrase", tmp_path / "a.txt", "--model", name, "--count=4", "--out", out)[0] == 0
+    copies = augmented(tmp_path, [{"text": text, "intent": text[:2]} for text in texts], paraphrases=out)
+    assert out.read_text().count(name) >= len(copies) > 2 and not {text for text, _, _ in copies} & {*texts}

@@ -29,6 +29,10 @@ def resolved(slot_type, text, time=FRIDAY, timezone=None, **schema):
         ("去年|last year", "2025"),
         ("上周|last week", "2026-03-09/2026-03-15"),
         ("上个月31号|the 31st of last month|2月30号|03/04/2025|前几天|a few days ago|明天或后天|这个月底", None),
+        ("上周末", "2026-03-14/2026-03-15"),
+        ("后天|两天后|两天以后|the day after tomorrow|2 days from now|in 2 days", "2026-03-22"),
+        ("15号以后|明天之前|2 days from tomorrow|after tomorrow|before next week|March 32|last month 15", None),
+        ("December 9999|in 7973 years|9999年12月", None),
         ("三天|3 days|3pm|下午3点|15|北京|a|one|" + "yesterday " * 20, None),
     ],
 )
@@ -67,6 +71,7 @@ def test_times_need_their_half_of_the_day():
     times = {"下午3点": "15:00", "3pm": "15:00", "15:30": "15:30", "09:30": "09:30", "3点": None, "3:30": None}
     times |= dict.fromkeys(("明天下午三点半", "tomorrow at 3:30 pm"), "2026-03-21T15:30+08:00")
     times |= dict.fromkeys(("tomorrow at 3", "晚上", "tonight", "yesterday", "Monday at 3pm"))
+    times |= dict.fromkeys(("凌晨12点", "明天凌晨12点半", "今晚1点", "after 3pm"))
     assert {text: resolved("time", text) for text in times} == times
 
 
@@ -86,7 +91,7 @@ def test_numbers_and_money_are_exact_or_unresolved():
     assert {text: tuple(resolved("money", text, currency="USD").values()) for text in amounts} == amounts
     assert resolved("money", "$5") == {"amount": 5, "currency": None}
     assert resolved("money", "三百块", currency="CNY") == {"amount": 300, "currency": "CNY"}
-    assert resolved("money", "100多块") is None
+    assert resolved("money", "100多块") is None and resolved("money", "€1.000") is None
     assert [resolved(["Savings", "no"], text) for text in ("savings", "loan")] == ["Savings", None]
 
 
