@@ -21,7 +21,6 @@ from bertforge.tasks.augment.slot_values import ValueSwapper
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.models.opening import open_task_model
 from bertforge.tasks.predictor import Predictor
-from bertforge.tasks.scores import score
 from bertforge.tasks.settings import AugmentSettings, FinetuneSettings
 
 TEST_SEED, HOMOPHONES = 1_000, 0.1
@@ -58,7 +57,7 @@ def main() -> None:
             facts = api.finetune(args.model, args.train, Path(folder, "model"), [*fixed, *args.settings, *settings])
             predictor = Predictor(open_task_model(f"{folder}/model", best_device()))
         copies = sum(count for name, count in facts.items() if name.startswith("generated_"))
-        scores = [score(predictor.model.spec, one, predictor.predict(one)).main[1] for one in (clean, perturbed)]
+        scores = [predictor.score(one).main[1] for one in (clean, perturbed)]
         return scores, copies / (rows - facts["rows"])
 
     results = []

@@ -1,19 +1,20 @@
 """Calibrate confidences on the dev set, so that about 90% of the predictions with confidence 0.9 are correct."""
 
-import random
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 
+from .decoding import decode_all, log_odds
 from .examples import Example, Prediction
 from .kinds import get_kind
 from .models.neighbours import NEAREST, Neighbours
 from .models.spec import Scope, Spec
-from .predictor import Predictor, decode_all, log_odds
+from .predictor import Predictor
 from .scope import is_out_of_scope, standardised
 from .scores import score
+from .windows import Output
 
 MAX_DEV_OUTPUTS = 2_000  # kept in the Spec, as the reference for the drift test
 LOG_SLOPE_PRIOR_STD = 0.5
@@ -24,9 +25,9 @@ MIN_SPREAD = 0.6  # of the distances; a small or repetitive dev set would make a
 
 
 def remember_scope(predictor: Predictor, training: Sequence[Example]) -> None:
-    """Keep the vectors of some training texts of each class."""
+    """Keep the vectors of the first training texts of each class."""
     model, by_class = predictor.model, defaultdict(list)
-    for example in random.Random(0).sample(training, len(training)):
+    for example in training:
         if not is_out_of_scope(example, model.spec.out_of_scope):
             by_class[example.label].append(example)
     names = model.kind.class_names(model.spec.labels)
@@ -48,17 +49,12 @@ def calibrate(predictor: Predictor, dev: Sequence[Example], share: float) -> tup
         spec = spec.model_copy(update={"thresholds": kind.fit_thresholds(spec, dev, outputs)})
     if kind.fit_temperature:
         spec = spec.model_copy(update={"temperature": kind.fit_temperature(spec, dev, outputs)})
-    inside = [index for index, example in enumerate(dev) if not is_out_of_scope(example, spec.out_of_scope)]
-    examples, in_scope_outputs = [dev[index] for index in inside], [outputs[index] for index in inside]
-    raw = decode_all(examples, in_scope_outputs, spec.model_copy(update={"out_of_scope": None}))
-    if raw[0]["confidence"] is not None and (model.neighbours or not kind.fit_temperature):
-        own, rivals = [outputs[index].distance for index in inside], [runners_up[index] for index in inside]
-        scope = _fit_scope(model.neighbours, own, rivals, share) if model.neighbours else None
-        distances = [standardised(distance, scope) if scope else 0.0 for distance in own]
-        correct = [not error for error in score(spec.kind, examples, raw).errors]
-        slope, shift, weight = _fit_platt([one["confidence"] for one in raw], correct, distances)
-        scope = scope and scope.model_copy(update={"weight": weight})
-        spec = spec.model_copy(update={"platt": (slope, shift), "scope": scope})
+    if model.neighbours or not kind.fit_temperature:
+        rows = zip(dev, outputs, runners_up, strict=True)
+        in_scope = [row for row in rows if not is_out_of_scope(row[0], spec.out_of_scope)]
+        examples, their_outputs, rivals = zip(*in_scope, strict=True)
+        scope = _fit_scope(model.neighbours, their_outputs, rivals, share) if model.neighbours else None
+        spec = _with_platt(spec, examples, their_outputs, scope)
     final = decode_all(dev, outputs, spec)
     if kind.embeds:  # a vector has no one value that could drift
         return spec, final
@@ -72,12 +68,27 @@ def drift_value(prediction: Prediction, spec: Spec) -> float:
     return float(prediction[get_kind(spec.kind).answer_field if prediction["confidence"] is None else "confidence"])
 
 
-def _fit_scope(neighbours: Neighbours, own: list[float | None], rivals: list[float | None], share: float) -> Scope:
+def _fit_scope(
+    neighbours: Neighbours, outputs: Sequence[Output], rivals: Sequence[float | None], share: float
+) -> Scope:
     """A text lies about as far from its second likeliest class as one of an unknown class lies from its first."""
+    own = [output.distance for output in outputs]
     near, far = ([one for one in distances if one is not None] or [0.0] for distances in (own, rivals))
     mean, spread = float(np.mean(near)), max(MIN_SPREAD, float(np.std(near)))
     separation = float(np.clip((np.median(far) - mean) / spread - RIVAL_EXCESS, *SEPARATIONS))
     return Scope(fingerprint=neighbours.fingerprint(), share=share, mean=mean, spread=spread, separation=separation)
+
+
+def _with_platt(spec: Spec, dev: Sequence[Example], outputs: Sequence[Output], scope: Scope | None) -> Spec:
+    raw = decode_all(dev, outputs, spec.model_copy(update={"out_of_scope": None}))
+    if raw[0]["confidence"] is None:
+        return spec
+    correct = [not error for error in score(spec.kind, dev, raw).errors]
+    distances = [standardised(output.distance, scope) if scope else 0.0 for output in outputs]
+    slope, shift, weight = _fit_platt([one["confidence"] for one in raw], correct, distances)
+    return spec.model_copy(
+        update={"platt": (slope, shift), "scope": scope and scope.model_copy(update={"weight": weight})}
+    )
 
 
 def _fit_platt(confidences: list[float], correct: list[bool], distances: list[float]) -> tuple[float, float, float]:

@@ -16,7 +16,6 @@ from .finetune.job import Job, finetune
 from .kinds.kind import Scored
 from .models.opening import open_task_model
 from .predictor import Predictor
-from .scores import score
 from .settings import FileSettings, FinetuneSettings
 
 PROTOCOL = ("train.epochs=3", "train.batch=32", "train.keep=last", "window.length=128", "train.out_of_scope_share=0")
@@ -84,7 +83,7 @@ def run_trial(model: str, task: str, data: str, settings: FinetuneSettings, resu
     finetune(Job(model, train, devs[0], scratch, settings))
     predictor = Predictor(open_task_model(str(scratch), best_device(), model))
     sets = (predictor.model.kind.match_labels(dev.examples, predictor.model.spec) for dev in devs)
-    scores = [_metric_of(task, score(kind, examples, predictor.predict(examples))) for examples in sets]
+    scores = [_metric_of(task, predictor.score(examples)) for examples in sets]
     replace_text(result, json.dumps({"model": title, "scores": scores, "settings": settings.model_dump(mode="json")}))
     remove_directory(scratch)
 

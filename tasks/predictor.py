@@ -1,21 +1,19 @@
 """Run a task model on examples. `predict`, `evaluate`, fine-tuning and the server all use this module."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit, logit
 
 from ..common.errors import UserError
-from .examples import Example, Prediction, State, Turn
-from .kinds import get_kind
+from .decoding import class_probabilities, decode_all
+from .examples import Example, Prediction, Turn
+from .kinds.kind import Scored
 from .models.neighbours import Vectors
-from .models.spec import Spec
 from .models.task_model import TaskModel
-from .scope import in_scope_probability, standardised
+from .scores import score
 from .slots.values import load_parsers
 from .windows import Output, Window, WindowLogits, Windows
 
@@ -34,6 +32,9 @@ class Predictor:
         """With `top`, each prediction also lists that many of the likeliest classes."""
         self.check_top(top)
         return decode_all(examples, self.outputs(examples), self.model.spec, top)
+
+    def score(self, examples: Sequence[Example]) -> Scored:
+        return score(self.model.spec.kind, examples, self.predict(examples))
 
     def check_top(self, top: int) -> None:
         if top < 0 or (top and not self.model.kind.probabilities):
@@ -62,8 +63,8 @@ class Predictor:
         """Return how far a text is from the training texts of its likeliest class in scope, or of the next one."""
         if not self.model.neighbours:
             return None
-        spec = self.model.spec
-        ranked = np.argsort([1 if name == spec.out_of_scope else -p for name, p in _by_class(output, spec).items()])
+        probabilities = class_probabilities(output, self.model.spec).items()
+        ranked = np.argsort([1 if name == self.model.spec.out_of_scope else -p for name, p in probabilities])
         return self.model.neighbours.distance(vector, int(ranked[rank])) if rank < len(ranked) else None
 
     def outputs_and_vectors(
@@ -104,50 +105,3 @@ class Predictor:
             batch.append(index)
         if batch:
             yield batch
-
-
-def decode_all(examples: Sequence[Example], outputs: Iterable[Output], spec: Spec, top: int = 0) -> list[Prediction]:
-    """Each turn of a file's dialogue starts from the state that the model has reached, and not from the true one."""
-    predictions, states = [], dict[str, State]()
-    for example, output in zip(examples, outputs, strict=True):
-        turn = example.turn
-        if turn and turn.dialogue in states:
-            example = replace(example, turn=turn._replace(before=states[turn.dialogue]))
-        predictions.append(_decode(example, output, spec, top))
-        if turn and turn.dialogue:
-            states[turn.dialogue] = predictions[-1]["state"]
-    return predictions
-
-
-def _decode(example: Example, output: Output, spec: Spec, top: int = 0) -> Prediction:
-    kind, (slope, shift) = get_kind(spec.kind), spec.platt
-    prediction = kind.decode(example, output, spec)
-    if top:
-        likeliest = sorted(_by_class(output, spec).items(), key=lambda pair: -pair[1])[:top]
-        prediction["top"] = [{"label": label, "probability": probability} for label, probability in likeliest]
-    if spec.scope:
-        shift += spec.scope.weight * standardised(output.distance, spec.scope)
-    if (slope, shift) != (1, 0):
-        prediction["confidence"] = float(expit(slope * log_odds(prediction["confidence"]) + shift))
-    if spec.scope or spec.out_of_scope:
-        prediction["in_scope"] = _in_scope(prediction, output, spec)
-        prediction["confidence"] *= prediction["in_scope"]
-    return prediction
-
-
-def _in_scope(prediction: Prediction, output: Output, spec: Spec) -> float:
-    by_distance = in_scope_probability(output.distance, spec.scope) if spec.scope else 1.0
-    if spec.out_of_scope is None:
-        return by_distance
-    by_class = 1 - float(_by_class(output, spec)[spec.out_of_scope])
-    return 0.0 if prediction["label"] == spec.out_of_scope else by_distance * by_class
-
-
-def _by_class(output: Output, spec: Spec) -> dict[str, float]:
-    kind = get_kind(spec.kind)
-    assert kind.probabilities
-    return dict(zip(kind.class_names(spec.labels), kind.probabilities(output, spec).tolist(), strict=True))
-
-
-def log_odds(confidence: Any) -> Any:
-    return logit(np.clip(confidence, 1e-9, 1 - 1e-9))

@@ -99,7 +99,7 @@ def import_clusters(
     ids = {row.id for row in approved}
     taken = (row for row in store.approved(release.task) if row.source == "discovered" and row.id in ids)
     sizes = Counter(kind.fields_of(row.target)["label"] for row in taken)
-    remarks = {label: "is known." if label in known else f"is new.{suggestion(label, known)}" for label in sizes}
+    remarks = {label: "is known." if label in known else f"is new.{suggestion(label, known, 0.9)}" for label in sizes}
     return [f"{label}, with {size:,} queries, {remarks[label]}" for label, size in sizes.items()]
 
 

@@ -1,7 +1,6 @@
 """Decide whether an update is released: it must have learnt its corrections, and have lost almost nothing."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,11 +10,10 @@ from ...common.errors import UserError
 from ...common.files import replace_text
 from ...common.hashing import key
 from ...tasks.examples import Example
-from ...tasks.kinds.kind import Scored
 from ...tasks.models.finding import read_spec
 from ...tasks.models.opening import open_task_model
 from ...tasks.predictor import Predictor
-from ...tasks.scores import score, unknown_labels
+from ...tasks.scores import unknown_labels
 from ..store import Release, Store
 
 MARGIN = 0.01  # of the main metric, or one dev row's worth if that is more
@@ -30,7 +28,7 @@ def judge(
     """Return whether to release `new`, and the figures that decide it."""
     # Rows of a class that is only now learnt must not make up for losses on the others.
     dev = [example for example in dev if not unknown_labels([example], current.model.spec)] or dev
-    (metric, before), (_, after) = (_scored(model, dev).main for model in (current, new))
+    (metric, before), (_, after) = (model.score(dev).main for model in (current, new))
     adds_classes = len(new.model.spec.labels) > len(current.model.spec.labels)
     best, margin = (
         _best_so_far(store, task, current, before, dev),
@@ -42,17 +40,13 @@ def judge(
         f"Held-out {metric} goes from {before:.4f} to {after:.4f}. "
         f"The best release so far has {best:.4f}, so it must be at least {lowest:.4f}."
     )
-    errors = zip(corrections, _scored(current, corrections).errors, _scored(new, corrections).errors, strict=True)
+    errors = zip(corrections, current.score(corrections).errors, new.score(corrections).errors, strict=True)
     wrong = [(example, old, now <= old / 2) for example, old, now in errors if old]
     learnt = sum(old for _, old, is_learnt in wrong if is_learnt) / sum(old for _, old, _ in wrong) if wrong else 1.0
     verdict += f" Of the errors that were corrected, {learnt:.0%} are gone, and {MUST_LEARN:.0%} must be."
     if unlearnt := [example.location for example, _, is_learnt in wrong if not is_learnt]:
         verdict += f" Not learnt: the rows {listed(unlearnt, 5)}."
     return after >= lowest - 1e-9 and learnt >= MUST_LEARN, verdict
-
-
-def _scored(predictor: Predictor, examples: Sequence[Example]) -> Scored:
-    return score(predictor.model.spec.kind, examples, predictor.predict(examples))
 
 
 def _best_so_far(store: Store, task: str, current: Predictor, its_score: float, dev: list[Example]) -> float:
@@ -71,7 +65,7 @@ def _best_so_far(store: Store, task: str, current: Predictor, its_score: float, 
             if release.version not in scores:
                 earlier = Predictor(open_task_model(release.model, best_device(), release.backbone))
                 if (earlier.model.spec.kind, earlier.model.version()) == (current.model.spec.kind, release.version):
-                    scores[release.version] = _scored(earlier, dev).main[1]
+                    scores[release.version] = earlier.score(dev).main[1]
     replace_text(path, json.dumps(known))
     return max([its_score, *(scores.get(release.version, its_score) for release in releases)])
 

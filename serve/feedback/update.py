@@ -62,7 +62,8 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
         raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
     count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
     repeats = min(MAX_REPEATS, max(1, count // (REPLAY_PER_CORRECTION * len(corrections))))
-    mixed = repeats * corrections + random.Random(settings.run.seed).sample(earlier, count)
+    earlier = random.Random(settings.run.seed).sample(earlier, len(earlier))
+    mixed = repeats * corrections + earlier[:count]
     warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
 
     name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json(exclude={"card"}))

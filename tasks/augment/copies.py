@@ -19,7 +19,7 @@ def generated(examples: list[Example], dev: list[Example], settings: FinetuneSet
 
 def _copies(examples: list[Example], settings: FinetuneSettings) -> Iterator[tuple[str, list[Example]]]:
     augment, seed = settings.augment, settings.run.seed + 1
-    if augment.share:
+    if augment.share is not None:  # 0 makes no copies, but shows a faulty file of synonyms before the training
         yield "typos", Perturber(augment, seed).copies(examples, augment.share)
     if augment.slot_values:
         yield "slot_values", ValueSwapper(examples, seed).copies(examples, augment.slot_values)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -26,7 +27,7 @@ from ..augment.perturb import Perturber
 from ..calibration import calibrate, remember_scope
 from ..examples import Example, TaskFile
 from ..kinds import get_kind
-from ..kinds.kind import Kind, Scale, Scored
+from ..kinds.kind import Kind, Scale
 from ..models.model_card import write_model_card
 from ..models.spec import FORMAT_VERSION, PLAN, SPEC, weights_identity
 from ..models.task_model import TaskModel
@@ -53,7 +54,7 @@ class Job(NamedTuple):
     settings: FinetuneSettings
     backbone: str | None = None  # where the backbone of a PEFT model has moved to
     identity: str | None = None  # identifies the starting weights, which a resume must match; default: from `model`
-    scope: list[Example] | None = None  # the texts that are in scope, if `train` has only some of them
+    scope: list[Example] | None = None  # the texts in scope, most important first, if `train` has only some
 
 
 def finetune(job: Job) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def require_new_or_resumable(out: Path) -> None:
 
 
 def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> None:
-    settings, out, augment = job.settings, job.out, job.settings.augment
+    settings, out = job.settings, job.out
     examples, dev = _split(job)
     set_seed(settings.run.seed)
     model, new_labels = starting_model(job.model, job.backbone, job.train, settings, best_device())
@@ -114,7 +115,6 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     if unseen := unknown_labels(dev, model.spec):
         warn(f"{len(unseen)} labels of the dev set are never trained on, such as {min(unseen)}.")
     examples = _as_trained(original, dev, kind, settings)
-    perturbed = [] if augment.share is None else list(map(Perturber(augment, seed=0).perturbed, dev))
     features = _features(model, predictor.windows, examples)
     if new_labels:
         few = _features(model, predictor.windows, few_of_each_class(examples, kind), fit_spec=False)
@@ -122,13 +122,10 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     elif new_labels is None and kind.initial_bias:
         model.output_layers()[-1].bias.data.copy_(torch.tensor(kind.initial_bias(model.spec)))
 
-    def scored(examples: list[Example]) -> Scored:
-        return score(model.spec.kind, examples, predictor.predict(examples))
-
     windows = sum(len(feature.windows) for feature in features)
     facts: dict[str, Any] = dict(Counter(f"generated_{one.generated}" for one in examples if one.generated))
     if kind.embeds:  # it needs no new head, so it can be scored at once, and may be hard to beat
-        name, value = scored(dev).main
+        name, value = predictor.score(dev).main
         facts[f"starting_{name}"] = value
     trained = sum(weight.numel() for weight in model.trainable.values())
     warn(
@@ -138,22 +135,32 @@ def _train_and_publish(job: Job, plan: dict[str, Any], lock: DirectoryLock) -> N
     )
     out.mkdir(parents=True, exist_ok=True)
     replace_text(out / PLAN, json.dumps(plan, indent=1))
-    training = Training(settings, features, lambda: scored(dev), out / WORK, out / TENSORBOARD, lock)
+    training = Training(settings, features, lambda: predictor.score(dev), out / WORK, out / TENSORBOARD, lock)
     facts |= {"epoch": train(model, predictor.windows, training), "trained_parameters": trained}
     model.rescale(Scale(), keep_outputs=True)  # so that a transformers pipeline gives the same values
-    if (share := settings.train.out_of_scope_share) and kind.class_prefix is not None and not model.spec.pairs:
-        remember_scope(predictor, kind.match_labels(job.scope, model.spec) if job.scope else original)
-    model.spec, predictions = calibrate(predictor, dev, share)
-    if perturbed:
-        name, value = scored(perturbed).main
-        facts[f"perturbed_{name}"] = value
-    dev, predictions, outside = split_by_scope(dev, predictions, model.spec.out_of_scope)
-    facts |= scope_rates(predictions, outside, THRESHOLD) if outside else {}
-    final = score(model.spec.kind, dev, predictions)
-    if unlearnt := never_predicted(final, original, kind, scored):
-        facts["never_predicted"] = unlearnt
+    report = _calibrate_and_score(job, predictor, original, dev, facts)
     lock.require_held()
-    _publish(job, model, lambda folder: write_report(folder, model.kind, dev, predictions, final, outside, **facts))
+    _publish(job, model, report)
+
+
+def _calibrate_and_score(
+    job: Job, predictor: Predictor, training: list[Example], dev: list[Example], facts: dict[str, Any]
+) -> Callable[[Path], None]:
+    """Return a function that writes the report."""
+    model, kind, settings = predictor.model, predictor.model.kind, job.settings
+    if (share := settings.train.out_of_scope_share) and kind.class_prefix is not None and not model.spec.pairs:
+        shuffled = random.Random(0).sample(training, len(training))
+        remember_scope(predictor, kind.match_labels(job.scope, model.spec) if job.scope else shuffled)
+    model.spec, predictions = calibrate(predictor, dev, share)
+    if settings.augment.share is not None:
+        name, value = predictor.score(list(map(Perturber(settings.augment, seed=0).perturbed, dev))).main
+        facts = facts | {f"perturbed_{name}": value}
+    dev, predictions, outside = split_by_scope(dev, predictions, model.spec.out_of_scope)
+    facts = facts | (scope_rates(predictions, outside, THRESHOLD) if outside else {})
+    final = score(model.spec.kind, dev, predictions)
+    if unlearnt := never_predicted(final, training, kind, predictor.score):
+        facts = facts | {"never_predicted": unlearnt}
+    return lambda folder: write_report(folder, kind, dev, predictions, final, outside, **facts)
 
 
 def _as_trained(examples: list[Example], dev: list[Example], kind: Kind, settings: FinetuneSettings) -> list[Example]:

@@ -7,6 +7,7 @@ from typing import Any
 from ...common.card import code_span, fact_table, write_card
 from ...common.console import listed
 from ...data.tokenizer.load import cleaning_of
+from .neighbours import NEIGHBOURS
 from .spec import SPEC
 from .task_model import TaskModel
 
@@ -40,6 +41,10 @@ def write_model_card(folder: Path, model: TaskModel, scores: Mapping[str, float]
             'tokenizer = AutoTokenizer.from_pretrained("PATH_OR_NAME")'
         )
         limits += f"- `transformers` ignores `{SPEC}`, which has the calibration and the windows for long texts.\n"
+    if spec.scope:
+        limits += f"- `{NEIGHBOURS}` holds vectors of training texts, which tell what those were about.\n"
+    if model.kind.has_state:
+        limits += "- Its outputs are actions on slots, which only bertforge turns into a dialogue's state.\n"
     body = f"""\
 # A model {"exported" if spec.inferred else "fine-tuned"} with bertforge
 
