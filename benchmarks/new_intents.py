@@ -16,6 +16,7 @@ import httpx
 import numpy as np
 from load import BERTFORGE, answers, read_sheet, server, update_under_load
 
+from bertforge.serve.store import Store
 from bertforge.tasks.files.loading import read_task
 from bertforge.tasks.files.sheets import write_sheet
 from bertforge.tasks.settings import FileSettings
@@ -71,10 +72,14 @@ def main() -> None:
             print(f"Other subjects: {np.mean([one['confidence'] < threshold for one in others]):.1%} deferred.")
 
         update_under_load(client, port, [row["text"] for row in test], [*files, state])
-        old = [row for row in test if row["label"] not in new]
-        was = accuracy(old, [one for one, keep in zip(before, is_old, strict=True) if keep])
-        now, of_new = (accuracy(rows, answers(client, [row["text"] for row in rows])) for rows in (old, unseen))
-        print(f"Old intents: {was:.1%} before and {now:.1%} after. New: {of_new:.1%} of {len(unseen):,} rows.")
+        after = answers(client, [row["text"] for row in test])
+        learnt = {row.text for row in Store(out / "state").approved("model")}
+        for name, kept in (("all", is_old), ("unseen", is_old & [row["text"] not in learnt for row in test])):
+            was, now = (are_right(test, found)[kept].mean() for found in (before, after))
+            print(f"Old intents, {name} {kept.sum():,} test rows: {was:.1%} before and {now:.1%} after.")
+        of_new = are_right(unseen, answers(client, [row["text"] for row in unseen])).mean()
+        print(f"New intents: {of_new:.1%} of {len(unseen):,} unseen rows.")
+        print(f"New intents, in the traffic: {are_right(test, after)[~is_old].mean():.1%}.")
 
 
 def name_clusters(sheet: Path, truth: dict[str, str], new: list[str]) -> None:
@@ -89,8 +94,8 @@ def name_clusters(sheet: Path, truth: dict[str, str], new: list[str]) -> None:
     print(f"{len(found)} of {len(new)} intents are among the first {FIRST_CLUSTERS} clusters.", flush=True)
 
 
-def accuracy(rows: list[dict], predictions: list[dict]) -> float:
-    return float(np.mean([row["label"] == one["label"] for row, one in zip(rows, predictions, strict=True)]))
+def are_right(rows: list[dict], predictions: list[dict]) -> np.ndarray:
+    return np.array([row["label"] == one["label"] for row, one in zip(rows, predictions, strict=True)])
 
 
 if __name__ == "__main__":

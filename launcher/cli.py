@@ -18,8 +18,10 @@ from .options import add_training_options
 
 _EXTRAS = {
     **dict.fromkeys(("python_calamine", "resiliparse"), "files"),
-    **dict.fromkeys(("accelerate", "matplotlib", "peft", "scipy", "sentence_transformers", "sklearn"), "tasks"),
-    **dict.fromkeys(("cn2an", "dateparser", "dateutil", "jionlp", "text_to_num"), "slots"),
+    **dict.fromkeys(
+        ("accelerate", "dateutil", "matplotlib", "peft", "scipy", "sentence_transformers", "sklearn"), "tasks"
+    ),
+    **dict.fromkeys(("cn2an", "dateparser", "jionlp", "text_to_num"), "slots"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
     **dict.fromkeys(("fastapi", "prometheus_client", "uvicorn"), "serve"),
 }

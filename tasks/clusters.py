@@ -20,7 +20,7 @@ MAX_TEXTS = 100_000
 MAX_LINKED = 5_000  # texts; linking takes quadratic memory, so the others only join the clusters that these form
 SMALLEST_CLUSTER = 3
 # Two groups merge while their mean distance is below this fraction of that of all texts, which suits any embedder.
-CLOSE = 0.47
+CLOSE = 0.42
 PHRASES, PHRASE_CHARACTERS = 5, 500
 _WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+(?:['’]\w+)?|\S")
 _CHINESE_FILLERS = "的了吗呢吧啊我你是请"

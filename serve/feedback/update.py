@@ -1,6 +1,7 @@
 """Learn from approved corrections, and release the result if it passes the gate."""
 
 import random
+from collections import Counter
 from pathlib import Path
 
 from ...common.console import warn
@@ -10,10 +11,13 @@ from ...common.files import remove_directory
 from ...common.hashing import key
 from ...common.settings import Overrides, load_sections, parse_overrides
 from ...tasks.apply import read_for_model
+from ...tasks.examples import Example
+from ...tasks.finetune.classes import ENOUGH_ROWS
 from ...tasks.finetune.job import Job, finetune
 from ...tasks.models.opening import open_task_model
 from ...tasks.models.spec import Spec
 from ...tasks.predictor import Predictor
+from ...tasks.scores import unknown_labels
 from ...tasks.settings import FinetuneSettings
 from ..store import Release, Store
 from .corrections import usable_examples, with_discovered_classes
@@ -31,6 +35,19 @@ def _default_overrides(spec: Spec) -> dict[str, object]:
     fixed: dict[str, object] = {"train.keep": "last", "data.max_lost": 1}  # the served model's tokenizer is a given
     fixed |= {"train.out_of_scope_share": spec.scope.share if spec.scope else 0}
     return {f"method.{name}": value for name, value in method.items()} | window | fixed
+
+
+def _mixed(corrections: list[Example], earlier: list[Example], spec: Spec) -> list[Example]:
+    """A new class is repeated to the size of an old one in all of `earlier`, as those have that head start."""
+    count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
+    repeats = max(1, count // (REPLAY_PER_CORRECTION * len(corrections)))
+    new = Counter(one.label for one in corrections if unknown_labels([one], spec))
+    usual = min(ENOUGH_ROWS, len(earlier) // len({one.label for one in earlier}))
+    times = {label: max(repeats, round(usual / size)) for label, size in new.items()}
+    warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
+    return [one for one in corrections for _ in range(min(MAX_REPEATS, times.get(one.label, repeats)))] + earlier[
+        :count
+    ]
 
 
 def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:
@@ -60,11 +77,8 @@ def update(store: Store, release: Release, train: str, dev: str, overrides: Over
     earlier = [one for one in earlier if (one.text, one.pair) not in held_out_texts]
     if not earlier:
         raise UserError("All rows of --train are in --dev too, or are corrected. Name the earlier training data.")
-    count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
-    repeats = min(MAX_REPEATS, max(1, count // (REPLAY_PER_CORRECTION * len(corrections))))
     earlier = random.Random(settings.run.seed).sample(earlier, len(earlier))
-    mixed = repeats * corrections + earlier[:count]
-    warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
+    mixed = _mixed(corrections, earlier, spec)
 
     name = key(release.version, ascii(mixed), ascii(held_out), settings.model_dump_json(exclude={"card"}))
     out = folder / f"{release.task}-{name:016x}"  # so the same command resumes

@@ -85,7 +85,7 @@ def as_turns(raw: "RawTable") -> "RawTable":
     for row in raw.rows:
         cells = {role: None if name is None else row.fields.get(name) for role, name in column.items()}
         try:
-            if is_empty(cells["dialogue"]):
+            if is_empty(cells["dialogue"]) or is_placeholder(cells["dialogue"]):
                 raise ValueError(f"it has no {column['dialogue']}")
             name = as_label(cells["dialogue"])
             if turn := dialogues.setdefault(name, _Dialogue(name, raw.labelled)).add(cells):

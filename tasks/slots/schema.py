@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from ...common.errors import UserError, suggestion
 
@@ -42,7 +50,7 @@ class _Part(BaseModel, extra="forbid", frozen=True):
 
 
 class Slot(_Part, frozen=True):
-    type: SlotType = "text"
+    type: Annotated[SlotType, BeforeValidator(lambda name: str(name).lower())] = "text"
     values: list[str] = []
 
     @model_validator(mode="before")
@@ -92,7 +100,7 @@ class Schema(_Part, frozen=True):
     intents: dict[str, Intent] = {}
     slots: dict[str, Slot] = {}
     timezone: TimeZone | None = None
-    currency: str | None = Field(None, pattern="^[A-Z]{3}$")
+    currency: Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)] | None = None
     source: str = Field("", exclude=True)  # the file's text, which is saved as it is, with its comments
 
     def intent(self, name: str | None) -> Intent:
@@ -134,8 +142,10 @@ def read_schema(path: Path) -> Schema:
     source = take_text(read_text(path, "utf-8"), MAX_SCHEMA_BYTES + 1)
     if len(source) > MAX_SCHEMA_BYTES:
         raise UserError(f"{path} is over the limit of 256 KiB for a schema.")
+    if not source.strip():
+        raise UserError(f"The schema {path} is empty. Write one, or remove the file.")
     try:
-        given = yaml.load(source.expandtabs(2), _Loader)
+        given = yaml.load(source.expandtabs(2).replace("\xa0", " "), _Loader)
         given = _from_services(given) if isinstance(given, list) else given or {}
         return Schema.model_validate(given).model_copy(update={"source": source})
     except ValidationError as error:

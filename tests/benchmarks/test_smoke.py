@@ -31,7 +31,7 @@ RUNS = {
     "methods": ("{encoder} {rows} {rows} --epochs=1 --only lora plain", r"(?s)\| lora \| \d.*\| plain \| \d"),
     "new_intents": (
         "{encoder} {topics} {topics} --out=desk --left-out=1 --embedder={encoder} " + QUICK,
-        r"Old intents: \d",
+        r"New intents: \d",
     ),
     "pair_oracle": ("{corpus} --model={encoder} --rows=4", r"MLM loss under our masks: \d"),
     "plain_multilabel": ("{encoder} {rows} {rows} --epochs=1", r"micro F1 \d"),

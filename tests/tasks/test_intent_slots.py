@@ -162,6 +162,17 @@ def test_the_rows_of_a_file_have_their_own_times(tmp_path, model):
 
     assert days() == ["2019-12-31", "2021-06-05"]
     assert days("data.time=2024-03-01T12:00") == ["2024-02-29", "2024-03-01"]
+    for first, second in (
+        ("2021/4/3 8:00", "2021年5月13日"),
+        ("03.04.2021", "13.05.2021"),
+        ("4/3/21 8:00 PM", "5/13/21"),
+    ):
+        file.write_text(f"text,time\nwash today,{first}\nwash today,{second}\n")
+        assert days() == ["2021-04-03", "2021-05-13"]
+    for unclear in ("03/04/2021", "14:30"):
+        file.write_text(f"text,time\nwash today,{unclear}\n")
+        with pytest.raises(UserError, match="line 2: its time is not clearly"):
+            days()
 
 
 def augmented(tmp_path, rows, dev=(), **settings):

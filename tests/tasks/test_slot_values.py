@@ -108,7 +108,7 @@ def schema_from(tmp_path, text, encoding="utf-8"):
 
 
 def test_a_schema_is_read_as_people_write_it(tmp_path):
-    text = "intents:\r\n\tno:\r\n\t\trequired: 日期, 1\r\n\tyes:\r\nslots:\r\n\t日期: date\r\n\t1: [on, off]\r\n"
+    text = "intents:\r\n\tno:\r\n\t\trequired: 日期, 1\r\n\tyes:\r\nslots:\r\n\t日期:\xa0Date\r\n\t1: [on, off]\r\n"
     schema = schema_from(tmp_path, text, "utf-16")
     assert schema.intent("no").missing(["1"]) == ["日期"] and schema.intent("yes").allows("anything")
     assert (schema.slot("日期").type, schema.slot("1").values) == ("date", ["on", "off"])
