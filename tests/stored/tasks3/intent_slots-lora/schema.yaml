@@ -1,0 +1,2 @@
+intents: {watches: {required: [who]}}
+slots: {who: [the miller, a heron]}
