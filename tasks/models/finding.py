@@ -28,7 +28,8 @@ def read_spec(name: str) -> Spec | None:
         raise UserError(f"{path} is damaged, or from a newer bertforge. Copy it again, or upgrade.") from error
     if spec.format_version > FORMAT_VERSION:
         raise UserError(f"{path} has format {spec.format_version}. Upgrade bertforge.")
-    return with_schema(spec, read_schema(file)) if (file := Path(name, SCHEMA)).exists() else spec
+    has_schema = get_kind(spec.kind).slots and Path(name, SCHEMA).exists()
+    return with_schema(spec, read_schema(Path(name, SCHEMA))) if has_schema else spec
 
 
 def with_schema(spec: Spec, schema: Schema) -> Spec:
