@@ -2,8 +2,9 @@
 
 python benchmarks/augmentation.py MODEL TRAIN TEST homophones|slot_values|paraphrases [section.key=value ...]
 
-The baseline gets as many plain copies as the augmentation adds, so both train for the same number of steps. For
-paraphrases, --paraphrases names a file that rewords texts of both TRAIN and TEST.
+The baseline gets as many plain copies as the augmentation adds, and more epochs for any beyond
+one copy of each example, so both train for about as many steps. For paraphrases, --paraphrases
+names a file that rewords texts of both TRAIN and TEST.
 """
 
 import argparse
@@ -35,8 +36,8 @@ def main() -> None:
     parser.add_argument("--paraphrases", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_intermixed_args()
-    reading = load_sections(FinetuneSettings, args.settings, "finetune").data
-    clean, rows = read_task(args.test, reading).examples, len(read_task(args.train, reading).examples)
+    settings = load_sections(FinetuneSettings, args.settings, "finetune")
+    clean, rows = read_task(args.test, settings.data).examples, len(read_task(args.train, settings.data).examples)
     if args.augmentation == "homophones":
         augmented = ["augment.share=1", "augment.typos=0", f"augment.homophones={HOMOPHONES}"]
         perturbed = list(
@@ -50,11 +51,11 @@ def main() -> None:
             paraphrased(args.paraphrases, "utf-8", clean),
         )
 
-    def run(settings: list[str]) -> tuple[list[float], float]:
+    def run(changes: list[str]) -> tuple[list[float], float]:
         """Return the two scores, and the number of copies for each example."""
         with tempfile.TemporaryDirectory() as folder:
             fixed = ["train.keep=last", "train.out_of_scope_share=0", "train.dev_share=0.05"]
-            facts = api.finetune(args.model, args.train, Path(folder, "model"), [*fixed, *args.settings, *settings])
+            facts = api.finetune(args.model, args.train, Path(folder, "model"), [*fixed, *args.settings, *changes])
             predictor = Predictor(open_task_model(f"{folder}/model", best_device()))
         copies = sum(count for name, count in facts.items() if name.startswith("generated_"))
         scores = [predictor.score(one).main[1] for one in (clean, perturbed)]
@@ -63,7 +64,10 @@ def main() -> None:
     results = []
     for seed in range(args.seeds):
         with_it, copies = run([*augmented, f"run.seed={seed}"])
-        without, _ = run([f"augment.share={min(1, copies)}", "augment.typos=0", f"run.seed={seed}"])
+        epochs = round(settings.train.epochs * max(1, (1 + copies) / 2))
+        without, _ = run(
+            [f"augment.share={min(1, copies)}", "augment.typos=0", f"train.epochs={epochs}", f"run.seed={seed}"]
+        )
         results.append([without, with_it])
     for name, scores in zip(("clean", "perturbed"), 100 * np.transpose(results, (2, 0, 1)), strict=True):
         gains = ", ".join(f"{after - before:+.1f}" for before, after in scores)

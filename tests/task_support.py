@@ -116,7 +116,7 @@ def slot_rows(count=200, seed=0):
 
 
 def dialogue_rows(count=60, seed=0):
-    """Turns that set, keep, clear or accept a colour, or say that it does not matter, and set a size or a day."""
+    """Turns that set, keep, clear or accept a colour, or say that it does not matter, and set other slots."""
     rng, rows = random.Random(seed), []
     for dialogue in range(count):
         state = {}
@@ -132,6 +132,7 @@ def dialogue_rows(count=60, seed=0):
                     ("is this right", "no", {}),
                     ("", "not large", {"size": "small"}),
                     ("", "for today", {"day": "today"}),
+                    ("", "return it", {"intent": "return"}),
                 ]
             )
             offer = {"offer": {"colour": colour}} if system == "is this right" else {}

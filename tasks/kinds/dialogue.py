@@ -127,19 +127,24 @@ def _active_intent(state: State, schema: Schema) -> Intent:
     return next(iter(schema.intents.values())) if len(schema.intents) == 1 else Intent()
 
 
+def _counting(changes: Changes, example: Example, intent: Intent) -> Changes:
+    """Leave out the new values that break a rule. Those of earlier turns come first in the order of the text."""
+    before, said = _turn(example).before, f"{example.pair}\0{example.text}".lower()
+    new = sorted((slot for slot in changes if changes[slot]), key=lambda slot: said.rfind(str(changes[slot]).lower()))
+    order = [*(slot for slot in before if before[slot] and changes.get(slot, True)), *new]
+    refused = {*new} - {order[index] for index in intent.counting(order)} - {INTENT_SLOT}
+    return {slot: value for slot, value in changes.items() if slot not in refused}
+
+
 def _decode(example: Example, output: Output, spec: Spec) -> Prediction:
     schema, before, changes, confidence = spec.slot_schema or Schema(), _turn(example).before, Changes(), 1.0
-    for slot, outputs in outputs_by_slot(spec.labels).items():
+    for slot, outputs in (slots := outputs_by_slot(spec.labels)).items():
         change, probability = _decide(example, output, slot, outputs, schema)
         changes, confidence = changes | change, confidence * min(1.0, probability)
-    # The schema judges the new values. Those of earlier turns stay, and come first in the order of the dialogue.
-    intent, said = _active_intent(_applied(before, changes), schema), f"{example.pair}\0{example.text}".lower()
-    new = sorted(
-        (slot for slot, value in changes.items() if value), key=lambda slot: said.rfind(str(changes[slot]).lower())
-    )
-    order = [*(slot for slot in before if before[slot] and (slot not in changes or changes[slot])), *new]
-    refused = {*new} - {order[index] for index in intent.counting(order)} - {INTENT_SLOT}
-    changes = {slot: value for slot, value in changes.items() if slot not in refused}
+    intent = _active_intent(_applied(before, changes), schema)
+    if not same(changes.get(INTENT_SLOT, before.get(INTENT_SLOT)), before.get(INTENT_SLOT)):
+        changes |= {slot: None for slot in slots if slot in before and slot != INTENT_SLOT and not intent.allows(slot)}
+    changes = _counting(changes, example, intent)
     typed = {
         slot: {"text": text, "value": None if text == DONT_CARE else value_of(slot, text, example, schema)}
         for slot, text in changes.items()

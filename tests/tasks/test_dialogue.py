@@ -122,9 +122,10 @@ def test_a_file_is_tracked_from_the_models_own_states(tmp_path, cli, model):
 def test_a_caller_keeps_the_state_and_learns_what_is_missing(tmp_path, model):
     edited = shutil.copytree(model, tmp_path / "model")
     (edited / "schema.yaml").write_text(
-        "intents: {order: {required: [colour, day], only_with: {size: colour}}}\nslots: {day: date}"
+        "intents:\n order: {required: [colour, day], only_with: {size: colour}}\n"
+        " return: {allowed: day}\nslots: {day: date}"
     )
-    loaded, state, day = api.load(edited), {"own": "note"}, {"text": "today", "value": "2026-03-01"}
+    loaded, state, day = api.load(edited), {"own": "note", "intent": "order"}, {"text": "today", "value": "2026-03-01"}
     steps = [
         ({"text": "not large"}, {}, ["colour", "day"]),
         ({"text": "for today", "time": "2026-03-01T09:00"}, {"day": day}, ["colour"]),
@@ -132,11 +133,12 @@ def test_a_caller_keeps_the_state_and_learns_what_is_missing(tmp_path, model):
         ({"text": "not large"}, {"day": day, "colour": "teal", "size": "small"}, []),
         ({"system": "which one", "text": "any"}, {"day": day, "colour": "dontcare", "size": "small"}, []),
         ({"text": "remove it"}, {"day": day, "size": "small"}, ["colour"]),
+        ({"text": "return it"}, {"day": day, "intent": "return"}, []),
     ]
     for turn, expected, missing in steps:
         (answer,) = loaded.predict([turn | {"state": json.loads(json.dumps(state))}])
         state = answer["state"]
-        assert (state, answer["missing"]) == ({"own": "note"} | expected, missing), turn
+        assert (state, answer["missing"]) == ({"own": "note", "intent": "order"} | expected, missing), turn
 
 
 def test_a_turn_may_be_empty_or_longer_than_a_window(model):
