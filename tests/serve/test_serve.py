@@ -132,8 +132,13 @@ def test_single_concurrent_and_batched_answers_are_those_of_predict(tmp_path, cl
     version = next(one["version"] for one in server.get("/tasks").json() if one["task"] == task)
     for answers in (single, server.post("/predict", json=together).json()["predictions"]):
         for answer, row in zip(answers, expected, strict=True):
-            rough = {name: pytest.approx(row[name], abs=1e-3) for name in ("confidence", "value") if row.get(name)}
+            rough = {
+                name: pytest.approx(row[name], abs=1e-3)
+                for name in ("confidence", "in_scope", "value")
+                if row.get(name)
+            }
             defer = task != "regression" and row["confidence"] < 0.85
+            rough |= {"defer_reason": "out_of_scope" if row.get("in_scope", 1) < 0.85 else "uncertain"} if defer else {}
             assert answer | {"place": row["place"]} == row | rough | {"defer": defer, "task": task, "version": version}
 
 
@@ -170,7 +175,8 @@ def test_odd_requests(server, body, status):
 
 def test_the_likeliest_classes_on_request(server):
     answer = server.post("/predict", json={"text": "red", "top_k": 5}).json()
-    assert answer["top"][0] == {"label": answer["label"], "probability": answer["confidence"]}
+    assert answer["top"][0]["label"] == answer["label"]
+    assert (found := [one["probability"] for one in answer["top"]]) == sorted(found, reverse=True)
     assert sum(one["probability"] for one in answer["top"]) == pytest.approx(1) and len(answer["top"]) == 3
     assert server.post("/predict", json={"text": "red", "top_k": 2, "task": "regression"}).status_code == 422
 

@@ -39,6 +39,7 @@ def test_each_task_is_learnt_and_works_on_texts_longer_than_the_model_takes(tmp_
     assert scores_of(cli, tmp_path / "model", write_rows(tmp_path / "far.jsonl", far))[MAIN[task]] > 0.8
     assert len(json_lines(cli("predict", tmp_path / "model", tmp_path / "far.jsonl")[1])) == 20
     pictures = {"qa": {"confidence.png"}, "regression": set()}.get(task, {"confidence.png", "confusion.png"})
+    pictures |= {"coverage.png"} if pictures else set()
     assert {path.name for path in (tmp_path / "model/report").glob("*.png")} == pictures
 
 

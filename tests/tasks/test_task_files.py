@@ -195,9 +195,9 @@ def test_scores_against_values_worked_out_by_hand():
 
 def test_calibration_finds_a_known_slope_and_keeps_low_confidences_low_when_errors_are_few():
     rng = np.random.default_rng(0)
-    odds = rng.normal(2, 3, size=5_000)
-    distances = rng.normal(size=5_000)
-    right = rng.random(5_000) < expit(0.5 * odds - 1 - 0.7 * distances)
+    odds = rng.normal(2, 3, size=20_000)
+    distances = rng.normal(size=20_000)
+    right = rng.random(20_000) < expit(0.5 * odds - 1 - 0.7 * distances)
     assert _fit_platt(expit(odds), right, distances) == pytest.approx((0.5, -1, -0.7), abs=0.1)
     confidences = np.linspace(0.9, 0.999, 50)
     for right in ([True] * 50, [True] * 49 + [False]):
