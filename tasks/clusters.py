@@ -12,7 +12,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from ..common.errors import UserError
-from ..data.chinese import CHINESE
+from ..data.chinese import CHINESE, chinese_extra
 
 ENGLISH_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -23,7 +23,7 @@ SMALLEST_CLUSTER = 3
 CLOSE = 0.42
 PHRASES, PHRASE_CHARACTERS = 5, 500
 _WORD = re.compile(rf"[{CHINESE}]|[^\W{CHINESE}]+(?:['’]\w+)?|\S")
-_CHINESE_FILLERS = "的了吗呢吧啊我你是请"
+_CHINESE_FILLERS = ("你好", "您好", "请问", "麻烦", "谢谢", "什么", "怎么", "一下", "我要", "我想")
 
 
 class Cluster(NamedTuple):
@@ -101,13 +101,18 @@ def _key_phrases(texts: list[str], everywhere: Counter[str]) -> list[str]:
 
 
 def _phrases(text: str) -> Iterator[str]:
-    """Yield runs of up to three words, or of two to four Chinese characters, that begin and end with a content word."""
+    """Yield runs of up to three words that begin and end with a content word."""
     text = text[:PHRASE_CHARACTERS].lower()
-    words = list(_WORD.finditer(text))
-    for start, first in enumerate(words):
-        for length in (2, 3, 4) if re.match(f"[{CHINESE}]", first[0]) else (1, 2, 3):
-            run = words[start : start + length]
-            ends = (re.split("['’]", word[0])[0] for word in (first, run[-1]))
-            is_filler = any(word in ENGLISH_STOP_WORDS or word in _CHINESE_FILLERS for word in ends)
-            if len(run) == length and not is_filler and all(word[0][0].isalnum() for word in run):
-                yield text[first.start() : run[-1].end()]
+    if re.search(f"[{CHINESE}]", text):
+        spans = [(start, end) for word, start, end in chinese_extra("rjieba").tokenize(text) if word.strip()]
+    else:
+        spans = [word.span() for word in _WORD.finditer(text)]
+    for first in range(len(spans)):
+        for last in range(first, min(first + 3, len(spans))):
+            words = [re.split("['’]", text[start:end])[0] for start, end in spans[first : last + 1]]
+            if all(word[:1].isalnum() for word in words) and not (_is_filler(words[0]) or _is_filler(words[-1])):
+                yield text[spans[first][0] : spans[last][1]]
+
+
+def _is_filler(word: str) -> bool:
+    return word in ENGLISH_STOP_WORDS or word in _CHINESE_FILLERS or len(word) == 1
