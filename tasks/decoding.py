@@ -27,7 +27,7 @@ def decode_all(examples: Sequence[Example], outputs: Iterable[Output], spec: Spe
     return predictions
 
 
-def _decode(example: Example, output: Output, spec: Spec, top: int = 0) -> Prediction:
+def _decode(example: Example, output: Output, spec: Spec, top: int) -> Prediction:
     kind, (slope, shift) = get_kind(spec.kind), spec.platt
     prediction = kind.decode(example, output, spec)
     if top:

@@ -54,10 +54,8 @@ def write_clusters(queries: Sequence[Query], clusters: Sequence[Cluster], out: P
     lines, members = [], []
     for name, cluster in zip(names, clusters, strict=True):
         inside = [queries[index] for index in cluster.members]
-        texts, (likeliest, _) = (
-            list(dict.fromkeys(one.text for one in inside)),
-            Counter(one.predicted for one in inside).most_common(1)[0],
-        )
+        texts = list(dict.fromkeys(one.text for one in inside))
+        likeliest = Counter(one.predicted for one in inside).most_common(1)[0][0]
         shown = [texts[len(texts) * number // EXAMPLES][:LONGEST_EXAMPLE] for number in range(EXAMPLES)]
         lines.append(
             {"cluster": name, "name": "", "size": len(inside), "key_phrases": "; ".join(cluster.phrases)}

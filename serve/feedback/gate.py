@@ -27,13 +27,12 @@ def judge(
 ) -> tuple[bool, str]:
     """Return whether to release `new`, and the figures that decide it."""
     # Rows of a class that is only now learnt must not make up for losses on the others.
-    dev = [example for example in dev if not unknown_labels([example], current.model.spec)] or dev
+    unknown = unknown_labels(dev, current.model.spec)
+    dev = [example for example in dev if unknown.isdisjoint(example.labels or [example.label])] or dev
     (metric, before), (_, after) = (model.score(dev).main for model in (current, new))
     adds_classes = len(new.model.spec.labels) > len(current.model.spec.labels)
-    best, margin = (
-        _best_so_far(store, task, current, before, dev),
-        max(NEW_CLASS_MARGIN if adds_classes else MARGIN, 1 / len(dev)),
-    )
+    margin = max(NEW_CLASS_MARGIN if adds_classes else MARGIN, 1 / len(dev))
+    best = _best_so_far(store, task, current, before, dev)
     # A model that an operator has put below the best must still be able to get updates, as long as they lose nothing.
     lowest = min(before, best - margin)
     verdict = (
@@ -55,10 +54,8 @@ def _best_so_far(store: Store, task: str, current: Predictor, its_score: float, 
     known: dict[str, dict[str, float]] = {}
     with suppress(FileNotFoundError, ValueError):
         known = json.loads(path.read_bytes())
-    scores, releases = (
-        known.setdefault(dev_key, {}),
-        [one for one in store.history()[task] if _has_all_labels(one, current)],
-    )
+    scores = known.setdefault(dev_key, {})
+    releases = [release for release in store.history()[task] if _has_all_labels(release, current)]
     scores[current.model.version()] = its_score
     for release in releases:
         with suppress(UserError):  # its folder may have been removed

@@ -41,13 +41,13 @@ def _mixed(corrections: list[Example], earlier: list[Example], spec: Spec) -> li
     """A new class is repeated to the size of an old one in all of `earlier`, as those have that head start."""
     count = min(len(earlier), max(MIN_REPLAY, REPLAY_PER_CORRECTION * len(corrections)))
     repeats = max(1, count // (REPLAY_PER_CORRECTION * len(corrections)))
-    new = Counter(one.label for one in corrections if unknown_labels([one], spec))
+    unknown = unknown_labels(corrections, spec)
+    new = Counter[object](one.label for one in corrections if one.label in unknown)
     usual = min(ENOUGH_ROWS, len(earlier) // len({one.label for one in earlier}))
     times = {label: max(repeats, round(usual / size)) for label, size in new.items()}
     warn(f"Learning from {len(corrections):,} different approved texts and {count:,} earlier ones.")
-    return [one for one in corrections for _ in range(min(MAX_REPEATS, times.get(one.label, repeats)))] + earlier[
-        :count
-    ]
+    repeated = [one for one in corrections for _ in range(min(MAX_REPEATS, times.get(one.label, repeats)))]
+    return repeated + earlier[:count]
 
 
 def update(store: Store, release: Release, train: str, dev: str, overrides: Overrides, folder: Path) -> Release:

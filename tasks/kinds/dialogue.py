@@ -98,7 +98,7 @@ def _fit_spec(spec: Spec, examples: list[Example], targets: list[Any]) -> dict[s
 def _decide(example: Example, output: Output, slot: str, outputs: Outputs, schema: Schema) -> tuple[Changes, float]:
     """Return the change to one slot, if any window makes one, and its probability."""
     allowed, before = schema.slot(slot).values, _turn(example).before.get(slot)
-    known = [action.removeprefix(KNOWN) for action in outputs if action.startswith(KNOWN)]
+    known = turn_actions.known_values(outputs).values()
     spelling = {label_key(value): value for value in (*known, *allowed, DONT_CARE)}
     decisions: list[tuple[Changes, float]] = []
     for number, logits in enumerate(output.windows):

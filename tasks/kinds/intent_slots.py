@@ -134,11 +134,13 @@ def _loss(logits: Tensor, tags: Tensor) -> Tensor:
 
 def _fit_spec(spec: Spec, examples: list[Example], targets: list[list[list[int]]]) -> dict[str, Any]:
     schema, (intents, outputs) = spec.slot_schema or Schema(), _part(spec, True)
-    slots = ((one, [span.label for span in true_spans(one)]) for one in examples)
-    if against := {
-        one.location: 0 for one, names in slots if len(schema.intent(str(one.label)).counting(names)) < len(names)
-    }:
-        warn(f"The schema forbids a slot of {counted(len(against), 'training row')}, such as {next(iter(against))}.")
+    against = []
+    for example in examples:
+        slots = [span.label for span in true_spans(example)]
+        if len(schema.intent(str(example.label)).counting(slots)) < len(slots):
+            against.append(example.location)
+    if against:  # copies of a row share its location
+        warn(f"The schema forbids a slot of {counted(len({*against}), 'training row')}, such as {against[0]}.")
     numbers = [[outputs.index(window[0]) for window in windows] for windows in targets]
     return INTENTS.fit_spec(intents, examples, numbers) | TAGGING.fit_spec(spec, examples, targets)
 

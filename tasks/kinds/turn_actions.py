@@ -45,6 +45,11 @@ def outputs_by_slot(labels: list[str]) -> dict[str, Outputs]:
     return slots
 
 
+def known_values(outputs: Outputs) -> dict[str, str]:
+    """Return the value of each action that stands for one."""
+    return {action: action.removeprefix(KNOWN) for action in outputs if action.startswith(KNOWN)}
+
+
 def same(one: object, other: object) -> bool:
     return label_key(text_of(one)) == label_key(text_of(other)) if one and other else not one and not other
 
@@ -136,6 +141,5 @@ def _texts(example: Example, encoded: Encoded) -> Iterator[tuple[str, Encoded]]:
 
 def _results(turn: Turn, slot: str, outputs: Outputs) -> dict[str, str | None]:
     """Return the actions that set a value without reading it from a text, each with that value."""
-    known = {action: action.removeprefix(KNOWN) for action in outputs if action.startswith(KNOWN)}
     offered = {ACCEPT: text_of(turn.offer[slot])} if turn.offer.get(slot) else {}
-    return {CLEAR: None, DONT_CARE: DONT_CARE, **offered, **known}
+    return {CLEAR: None, DONT_CARE: DONT_CARE, **offered, **known_values(outputs)}
